@@ -63,6 +63,9 @@ typedef struct {
     /* Whether prefill runs the CPU's matmuls on a GPU, copying their weights there in each step: "always", "never", or
        "auto", the default, for steps so long that it is faster. It changes no bit. */
     const char *stream_weights;
+    /* How many of the CPU's experts a GPU also holds, the most used ones, as "3000". By default, "auto", they take the
+       place of whole layers' experts, unless `gpu_layers` or `cpu_experts` is given. It changes no bit. */
+    const char *hot_experts;
 } kerf_engine_options;
 
 /* One device's part of a model. */

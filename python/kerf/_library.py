@@ -77,7 +77,7 @@ EngineOptions = struct(
     ("device_context", pointer),
     ("arithmetic", text),
     ("adapters", c.POINTER(text)),
-    ("stream_weights", text),
+    ("stream_weights hot_experts", text),
 )
 EngineInfo = struct(
     "kerf_engine_info",

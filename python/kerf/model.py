@@ -155,7 +155,8 @@ class Model:
     def _open(self, name: str | PathLike[str], settings: EngineSettings, stop: threading.Event) -> None:
         callbacks = {"log": log, "progress": api.Progress(lambda *_: not stop.is_set())}
         levers = array("a lever", api.text, api.listed(settings.get("levers")))
-        counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
+        counted = ("gpu_layers", "cpu_experts", "hot_experts")
+        counts = {key: str(value) for key in counted if (value := settings.get(key)) is not None}
         adapters = array("an adapter", api.text, listed_adapters(settings.get("adapters") or {}))
         own = {
             "levers": levers,

@@ -45,6 +45,7 @@ class EngineSettings(TypedDict, total=False):
     draft_length: int
     gpu_layers: int | str
     cpu_experts: int | str
+    hot_experts: int | str
     gpu_memory_bytes: int
     arithmetic: str
     stream_weights: str

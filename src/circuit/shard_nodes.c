@@ -24,11 +24,12 @@ typedef struct {
 static bool is_recomputed(const kerf_node *node) { return node->op == KERF_OP_ROPE_ANGLES; }
 
 /* Each transfer reads the one before it, which keeps the planner from reordering them. */
-static kerf_status add_transfer(node_sharder *s, kerf_op op, uint32_t value, uint32_t peer, int layer,
+static kerf_status add_transfer(node_sharder *s, kerf_op op, uint32_t value, uint32_t peer, const kerf_node *reader,
                                 kerf_error *err) {
     const kerf_node *source = &s->whole->nodes[value];
     kerf_node *node = &s->nodes[s->count];
-    *node = (kerf_node){.op = op, .role = "", .layer_kind = "", .layer = layer};
+    *node = (kerf_node){.op = op, .role = "", .layer_kind = "", .layer = (op == KERF_OP_SEND ? source : reader)->layer};
+    node->is_partial = source->is_partial || reader->is_partial;
     node->id = kerf_arena_printf(s->arena, "%s%s", source->id, op == KERF_OP_SEND ? ".sent" : "");
     node->params.peer = peer;
     node->params.transfer = s->transfers;
@@ -36,7 +37,8 @@ static kerf_status add_transfer(node_sharder *s, kerf_op op, uint32_t value, uin
         node->inputs[node->input_count++] = s->node_at[value];
         s->nodes[s->node_at[value]].graph_output = KERF_IO_NONE;
     } else {
-        node->width = source->width, node->graph_output = source->graph_output;
+        if (source->is_partial) node->inputs[node->input_count++] = s->node_at[reader->inputs[0]];
+        node->width = source->is_partial ? 0 : source->width, node->graph_output = source->graph_output;
         s->node_at[value] = s->count;
     }
     if (s->last_transfer != ABSENT) node->inputs[node->input_count++] = s->last_transfer;
@@ -53,8 +55,8 @@ static kerf_status deliver(node_sharder *s, uint32_t value, uint32_t reader, ker
         return kerf_fail(err, KERF_E_ARGUMENT, "layer %d reads the cache of layer %d, so they must be on one device",
                          node->layer, source->layer);
     s->reached[value][to / 8] |= (uint8_t)(1 << to % 8);
-    if (s->shard == from) KERF_TRY(add_transfer(s, KERF_OP_SEND, value, to, source->layer, err));
-    if (s->shard == to) KERF_TRY(add_transfer(s, KERF_OP_RECEIVE, value, from, node->layer, err));
+    if (s->shard == from) KERF_TRY(add_transfer(s, KERF_OP_SEND, value, to, node, err));
+    if (s->shard == to) KERF_TRY(add_transfer(s, KERF_OP_RECEIVE, value, from, node, err));
     s->transfers++;
     return KERF_OK;
 }
@@ -88,6 +90,7 @@ static kerf_status shard_section(node_sharder *s, kerf_section section, kerf_err
         const kerf_node *node = &whole->nodes[i];
         if (section != KERF_BODY && s->owners[i] != s->owners[first])
             return kerf_fail(err, KERF_E_ARGUMENT, "the epilogue must be on one device");
+        if (node->is_partial) KERF_TRY(deliver(s, node->inputs[1], i, err)); /* the route goes first */
         for (uint32_t j = 0; j < node->input_count; j++) KERF_TRY(deliver(s, node->inputs[j], i, err));
         if (is_recomputed(node) ? s->needed[i] : s->owners[i] == s->shard) keep_node(s, i);
     }

@@ -115,6 +115,14 @@ typedef struct {
                          kerf_error *err);
     kerf_status (*put)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, const void *from,
                        kerf_error *err);
+    /* A GPU's, for working beside the host. A fetch to memory of `allocate_host` is started, and later awaited with all
+       earlier ones, but not with what was submitted since. The last is `put` for some columns of one row, from any
+       other memory, and does not wait. */
+    kerf_status (*start_fetch)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
+                               kerf_error *err);
+    kerf_status (*await_fetch)(kerf_device *device, kerf_error *err);
+    kerf_status (*put_columns)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row,
+                               uint32_t first, uint32_t count, const float *from, kerf_error *err);
     /* Queues an all_gather among devices that all have this function, after the ranges submitted so far. May be NULL.
      */
     kerf_status (*all_gather)(const kerf_gather *gather, kerf_error *err);
@@ -130,15 +138,23 @@ typedef struct {
 
 /* A weight that a GPU keeps in the host's memory, and copies to a buffer of its own in each step that reads it. */
 typedef struct {
-    size_t bytes;
+    size_t bytes;               /* 0 if the weight stays on the card */
     size_t offset, host_offset; /* in the buffer, where weights of different groups may overlap; and on the host */
+    /* If not NULL, the card holds some of its experts, each `frame_offset` into a frame, and these are their frames. A
+       partial node leaves the others out, and any other node streams them. */
+    const uint32_t *frames;
+    size_t frame_offset;
 } kerf_streamed_weight;
 
-/* Weights [first, first + count) of a device's graph. */
+#define KERF_NO_FRAME UINT32_MAX
+
 typedef struct {
-    const kerf_streamed_weight *items;
-    uint32_t first, count;
+    const kerf_streamed_weight *items; /* for the first `count` weights of a device's graph */
+    uint32_t count;
     size_t buffer_bytes, host_bytes;
+    const size_t *frame_bytes; /* a frame holds all the matrices of one expert */
+    uint32_t frame_count;
+    bool have_moved; /* set between steps, once `frames` have changed */
 } kerf_streamed_weights;
 
 struct kerf_device {
@@ -207,6 +223,9 @@ size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
 /* Sizes need nothing loaded. A page holds all the caches of one group, and a slot all the states. */
 static inline size_t kerf_device_weight_bytes(const kerf_device *device, const kerf_weight *weight) {
     return device->target.arithmetic.weights.bytes(weight);
+}
+static inline size_t kerf_device_expert_bytes(const kerf_device *device, const kerf_weight *stack) {
+    return device->target.arithmetic.weights.offset(stack, kerf_weight_rows_each(stack));
 }
 size_t kerf_device_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
 size_t kerf_device_slot_bytes(const kerf_device *device, const kerf_graph *graph);

@@ -12,7 +12,7 @@ size_t kerf_transfer_bytes(const kerf_plan *plan) {
     uint32_t width = 0;
     for (uint32_t g = 0; g < plan->group_count; g++) {
         const kerf_node *node = first_node(plan, g);
-        if (kerf_node_is_step_input(node)) continue;
+        if (kerf_node_is_step_input(node) || node->is_partial) continue;
         if (node->op == KERF_OP_SEND) node = &plan->graph->nodes[node->inputs[0]]; /* a send has no width of its own */
         if (kerf_plan_is_transfer(plan, g)) width = KERF_MAX(width, node->width);
     }

@@ -28,7 +28,7 @@ kerf_status kerf_pipeline_copy(const kerf_pipeline_stage *stage, uint32_t node, 
    backend may have allocated its memory. */
 kerf_status kerf_local_link_open(kerf_link **out, kerf_device *device, size_t bytes, kerf_error *err);
 
-/* The most bytes that one of the plan's transfers moves; 0 if it has none. */
+/* The most bytes that one of the plan's transfers moves, other than partial ones; 0 if it has none. */
 size_t kerf_transfer_bytes(const kerf_plan *plan);
 
 /* Groups [first, first + count) of a plan, which ran without a break from `start_ns` on kerf_now_ns's clock. */

@@ -9,7 +9,8 @@
 #include "circuit/draft_head.h"
 #include "device/gather.h"
 #include "executor/memory.h"
-#include "executor/streaming.h"
+#include "executor/offload/exchange.h"
+#include "executor/offload/streaming.h"
 
 enum { DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 
@@ -110,8 +111,8 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
     }
     warn_of_devices(executor, &observer);
     KERF_TRY(keep_levers(executor, options->levers, err));
-    KERF_TRY(kerf_executor_plan_streaming(executor, err));
-    return kerf_executor_load_picks(executor, options, &observer, err);
+    KERF_TRY(kerf_executor_load_picks(executor, options, &observer, err));
+    return kerf_executor_may_stream(executor, options) ? kerf_executor_plan_streaming(executor, err) : KERF_OK;
 }
 
 static kerf_status connect_local(kerf_executor *executor, kerf_error *err) {
@@ -125,6 +126,7 @@ static kerf_status connect_local(kerf_executor *executor, kerf_error *err) {
                                      bytes + 1, err);
     }
     if (bytes > 0) KERF_TRY(kerf_local_link_open(&executor->link, executor->head->device, bytes, err));
+    if (executor->hot_shard) KERF_TRY(kerf_executor_open_exchange(executor, err));
     return kerf_executor_prepare_overlap(executor, err);
 }
 

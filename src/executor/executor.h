@@ -70,6 +70,8 @@ struct kerf_executor {
     const kerf_shard_spec *gathers;
     kerf_streaming streaming;
     const uint8_t *streamed_owners; /* as `owners`, in a step that streams weights; NULL if none may */
+    kerf_hot_experts hot;           /* the host has a copy of its layers' experts, which `owners` leaves out */
+    kerf_shard *hot_shard;          /* the card that owns those layers; NULL if there are none */
 
     /* What the next kerf_executor_prepare plans for. */
     kerf_policy policy;
@@ -132,6 +134,13 @@ uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode);
 /* Whether such a step streams weights, if it has no adapters and no images. */
 static inline bool kerf_executor_streams(const kerf_executor *executor, kerf_mode mode, uint32_t rows) {
     return mode == KERF_MODE_PREFILL && executor->least_streamed_rows && rows >= executor->least_streamed_rows;
+}
+
+/* Whether the options and the setup allow streamed weights. A lever's bits may differ between devices. */
+static inline bool kerf_executor_may_stream(const kerf_executor *executor, const kerf_engine_options *options) {
+    const kerf_executor_setup *setup = &executor->setup;
+    return executor->streaming != KERF_STREAM_NEVER && !setup->forgoes_streaming && !setup->head && !setup->is_tower &&
+           !(options->levers && options->levers[0]);
 }
 
 /* Runs one section of a step on all shards, and tells the tracer. */

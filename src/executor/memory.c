@@ -361,6 +361,7 @@ bool kerf_executor_make_kv(kerf_kv *out, const kerf_executor *executor) {
     return kerf_slots_init(&out->slots, workspace->slots);
 }
 
+/* Each choice of an expert counts on one device. */
 static uint64_t touched_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t rows) {
     uint64_t bytes = 0;
     for (const kerf_weight *weight = graph->weights; weight < graph->weights + graph->weight_count; weight++) {
@@ -368,9 +369,9 @@ static uint64_t touched_bytes(const kerf_device *device, const kerf_graph *graph
         if (!weight->experts) bytes += weight->use == KERF_WEIGHT_TABLE ? whole / weight->rows * rows : whole;
     }
     for (uint32_t i = 0; i < device->streamed.count; i++)
-        if (!graph->weights[device->streamed.first + i].experts) bytes -= device->streamed.items[i].bytes;
+        if (!graph->weights[i].experts) bytes -= device->streamed.items[i].bytes;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++) {
-        if (node->op != KERF_OP_EXPERT_LINEAR) continue;
+        if (node->op != KERF_OP_EXPERT_LINEAR || (node->is_partial && !device->streamed.frame_count)) continue;
         const kerf_weight *stack = &graph->weights[node->weights[0]];
         const double share = kerf_chosen_share(stack->experts, node->params.top_k, rows);
         bytes += (uint64_t)(share * (double)kerf_device_weight_bytes(device, stack));

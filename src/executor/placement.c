@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/host.h"
+#include "circuit/shard_experts.h"
 #include "circuit/shard_nodes.h"
 
 /* A device's fullness is a fraction of its room, with FULL for all of it. */
@@ -28,6 +30,7 @@ typedef struct {
     const kerf_device_list *list;
     const kerf_engine_options *options;
     kerf_dtype kv_type;
+    bool may_stream;
     kerf_placement *out;
     memory_estimate estimates[KERF_DEVICE_LIMIT];
     bool can_start[KERF_LAYER_LIMIT + 1];
@@ -132,7 +135,7 @@ static kerf_status read_counts(uint32_t *out, uint32_t *count, uint32_t most, co
         if (!*at) return KERF_OK;
         if (*at != ',') break;
     }
-    return kerf_fail(err, KERF_E_ARGUMENT, "%s: '%s' is not a count of layers%s", name, text,
+    return kerf_fail(err, KERF_E_ARGUMENT, "%s: '%s' is not a count%s", name, text,
                      most > 1 ? ", or one for each device" : "");
 }
 
@@ -284,6 +287,68 @@ static kerf_status count_layers(placer *p, kerf_error *err) {
     return KERF_OK;
 }
 
+uint64_t kerf_host_room(uint64_t memory_bytes, const kerf_device *card) {
+    const uint64_t room = KERF_MIN(memory_bytes, card->only_compiles ? UINT64_MAX : kerf_host_available_bytes(""));
+    return room - KERF_MIN(memory_bytes / 4, room);
+}
+
+static const char *refuse_hot_experts(const placer *p, const kerf_device *card) {
+    const kerf_graph *graph = p->graph;
+    if (p->out->cpu_experts == 0 || p->out->hot_device == KERF_HOST) return "no layer of a GPU has its experts on the CPU";
+    if (!p->may_stream) return "no weights are streamed";
+    for (uint32_t device = 1; device < p->list->count; device++)
+        if (!kerf_can_stream_to(p->list->devices[device])) return "some device is no GPU with the universal arithmetic";
+    for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++)
+        if (!card->ops->has_kernel(graph, &graph->nodes[i])) return "the GPU lacks some of the model's ops";
+    return kerf_graph_can_share_experts(graph) ? NULL : "the circuit's experts are of an unusual form";
+}
+
+/* Takes more layers' experts to the host, as far as it has room to hold them twice, and returns how many hot ones fit
+   where they were. The first `taken` are there already. */
+static uint32_t trade_layers(placer *p, uint32_t *taken, uint32_t most) {
+    const kerf_hot_experts *hot = &p->out->hot;
+    const kerf_device *card = p->list->devices[p->out->hot_device];
+    const uint64_t room = kerf_host_room(p->list->devices[KERF_HOST]->memory_bytes, card);
+    const uint32_t first = *taken;
+    uint64_t all = 0, freed = 0, largest = 0;
+    for (uint32_t i = 0; i < hot->layer_count; i++) {
+        const uint64_t bytes = hot->layers[i].frame_bytes * hot->experts;
+        if (2 * (all + bytes) > room || !kerf_can_buffer(card, bytes) || i >= first + most / hot->experts) break;
+        if (i >= first) freed += KERF_MIN(bytes, largest), ++*taken; /* the streaming buffer grows by the rest */
+        all += bytes, largest = KERF_MAX(largest, bytes);
+    }
+    return freed ? (uint32_t)KERF_MIN((__uint128_t)freed * *taken * hot->experts / all, most) : 0;
+}
+
+/* Experts leave the first card first, so that is the one which holds hot ones. Where flags place the layers, it does so
+   only if it is told how many. */
+static kerf_status choose_hot_experts(placer *p, kerf_arena *arena, kerf_error *err) {
+    const kerf_engine_options *options = p->options;
+    kerf_placement *out = p->out;
+    const bool is_given = options->hot_experts && strcmp(options->hot_experts, "auto") != 0;
+    const bool is_pinned = options->cpu_experts || options->gpu_layers;
+    uint32_t count = is_pinned ? 0 : INT32_MAX, given = 0, taken = 0;
+    if (is_given) KERF_TRY(read_counts(&count, &given, 1, "hot-experts", options->hot_experts, err));
+    if (count == 0) return KERF_OK;
+    for (uint32_t device = p->list->count - 1; device > KERF_HOST; device--)
+        if (out->layers[device]) out->hot_device = device;
+    const kerf_device *card = p->list->devices[out->hot_device];
+    const char *refusal = refuse_hot_experts(p, card);
+    const uint32_t first = out->layers[KERF_HOST], end = first + out->layers[out->hot_device];
+    if (!refusal && !kerf_hot_experts_list(&out->hot, arena, p->graph, card, first, end)) return kerf_fail_memory(err);
+    while (taken < out->hot.layer_count && p->expert_rank[out->hot.layers[taken].layer] <= out->cpu_experts) taken++;
+    if (!is_pinned) count = p->estimates[out->hot_device].streaming_room ? trade_layers(p, &taken, count) : 0;
+    out->hot.layer_count = count ? taken : 0;
+    if (out->hot.layer_count && !kerf_hot_experts_start(&out->hot, arena, count)) return kerf_fail_memory(err);
+    if (out->hot.frame_count) {
+        out->cpu_experts = KERF_MAX(out->cpu_experts, p->expert_rank[out->hot.layers[taken - 1].layer]);
+        return KERF_OK;
+    }
+    out->hot = (kerf_hot_experts){0};
+    if (is_given) out->hot_refusal = refusal ? refusal : "there are too few of them, or the GPU or the host has no room";
+    return KERF_OK;
+}
+
 /* The routing node goes to the host with its experts, and so does every node from there to the experts' sum. */
 static void own_experts(const placer *p) {
     const kerf_graph *graph = p->graph;
@@ -291,6 +356,7 @@ static void own_experts(const placer *p) {
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
         const kerf_node *node = &graph->nodes[i];
         if (node->layer < 0 || p->expert_rank[node->layer] > p->out->cpu_experts) continue;
+        if (kerf_hot_layer_of(&p->out->hot, node->layer)) continue;
         bool moves = kerf_op_is(node->op, KERF_CLASS_ROUTE);
         for (uint32_t j = 0; j < node->input_count; j++) {
             const kerf_node *source = &graph->nodes[node->inputs[j]];
@@ -349,6 +415,7 @@ static void own_nodes(placer *p) {
             if (device != KERF_HOST) out->spare[device] -= KERF_MIN(layer_bytes(p, device, layer), out->spare[device]);
         }
     }
+    out->spare[out->hot_device] -= KERF_MIN(out->hot.bytes, out->spare[out->hot_device]);
     kerf_graph_own_layers(out->owners, p->graph, layer_owners);
     own_experts(p);
 }
@@ -359,12 +426,15 @@ static kerf_status count_weights(const placer *p, kerf_arena *scratch, kerf_erro
     if (!holders) return kerf_fail_memory(err);
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++)
         for (uint32_t j = 0; j < graph->nodes[i].weight_count; j++) {
-            const uint32_t owner = p->out->owners[i], weight = graph->nodes[i].weights[j];
+            const kerf_node *node = &graph->nodes[i];
+            const bool is_shared = node->op == KERF_OP_EXPERT_LINEAR && kerf_hot_layer_of(&p->out->hot, node->layer);
+            const uint32_t owner = is_shared ? KERF_HOST : p->out->owners[i], weight = node->weights[j];
             const kerf_device *device = p->list->devices[owner];
             if (holders[weight] >> owner & 1) continue;
             holders[weight] |= 1ULL << owner;
             p->out->weight_bytes[owner] += kerf_device_weight_bytes(device, &graph->weights[weight]);
         }
+    p->out->weight_bytes[p->out->hot_device] += p->out->hot.bytes;
     return KERF_OK;
 }
 
@@ -386,7 +456,8 @@ static const char *write_flags(kerf_arena *arena, const placer *p) {
     const bool is_split = out->layers[KERF_HOST] > 0 || strchr(names, ',');
     const char *flags =
         kerf_arena_printf(arena, "--device %s%s%s", names, is_split ? " --gpu-layers " : "", is_split ? counts : "");
-    return flags && out->cpu_experts ? kerf_arena_printf(arena, "%s --cpu-experts %u", flags, out->cpu_experts) : flags;
+    if (flags && out->cpu_experts) flags = kerf_arena_printf(arena, "%s --cpu-experts %u", flags, out->cpu_experts);
+    return flags && out->hot.count ? kerf_arena_printf(arena, "%s --hot-experts %u", flags, out->hot.count) : flags;
 }
 
 static kerf_status describe(const placer *p, kerf_arena *arena, kerf_error *err) {
@@ -398,9 +469,13 @@ static kerf_status describe(const placer *p, kerf_arena *arena, kerf_error *err)
     bool is_crowded = false;
     for (uint32_t device = 1; device < p->list->count; device++)
         is_crowded |= p->estimates[device].taken > p->list->devices[device]->margin_bytes;
-    out->overflow = kerf_arena_printf(arena, "%s is too small for %s%u of the %u layers",
-                                      is_crowded ? "the GPU memory that other programs leave" : "GPU memory",
-                                      left ? "" : "the experts of ", left ? left : experts, p->graph->layers);
+    const char *memory = is_crowded ? "the GPU memory that other programs leave" : "GPU memory";
+    if (out->hot.count && !left && experts)
+        out->overflow = kerf_arena_printf(arena, "%s is too small for %u of the %u experts", memory,
+                                          experts * out->hot.experts - out->hot.frame_count, p->expert_layers * out->hot.experts);
+    else
+        out->overflow = kerf_arena_printf(arena, "%s is too small for %s%u of the %u layers", memory,
+                                          left ? "" : "the experts of ", left ? left : experts, p->graph->layers);
     return out->overflow ? KERF_OK : kerf_fail_memory(err);
 }
 
@@ -415,6 +490,7 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf
     for (uint32_t device = 1; device < list->count; device++)
         KERF_TRY(estimate_memory(&p->estimates[device], scratch, p, list->devices[device], err));
     KERF_TRY(count_layers(p, err));
+    KERF_TRY(choose_hot_experts(p, arena, err));
     p->out->owners = KERF_ARENA_NEW(arena, uint8_t, graph->section_start[KERF_SECTION_COUNT]);
     if (!p->out->owners) return kerf_fail_memory(err);
     own_nodes(p);
@@ -424,10 +500,10 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf
 }
 
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_device_list *list, const kerf_engine_options *options, kerf_dtype kv_type,
+                             const kerf_device_list *list, const kerf_engine_options *options, kerf_placement_limits limits,
                              kerf_error *err) {
     *out = (kerf_placement){0};
-    placer p = {graph, list, options, kv_type, .out = out};
+    placer p = {graph, list, options, limits.kv_type, limits.may_stream, .out = out};
     kerf_arena scratch = {0};
     const kerf_status status = place(&p, arena, &scratch, err);
     kerf_arena_free(&scratch);

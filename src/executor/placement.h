@@ -5,6 +5,7 @@
 #define KERF_EXECUTOR_PLACEMENT_H
 
 #include "executor/device_list.h"
+#include "executor/offload/hot_experts.h"
 #include "kerf/engine.h"
 
 /* The memory kept back on each device: for the tokenizer, the plans and the rest of the process, or for a card's
@@ -29,6 +30,13 @@ static inline bool kerf_can_stream_to(const kerf_device *device) {
     return device->ops->upload_weight && kerf_device_is_universal(device);
 }
 
+/* Vulkan promises no larger allocation. */
+static inline bool kerf_can_buffer(const kerf_device *card, uint64_t bytes) { return card->uploads_beside || bytes <= 1 << 30; }
+
+/* What a host with `memory_bytes` may give to weights and to their pinned copies, which cannot be swapped out: all but a
+   quarter, beside what other programs hold. A card that is not here has an idle host. */
+uint64_t kerf_host_room(uint64_t memory_bytes, const kerf_device *card);
+
 typedef struct {
     uint32_t layers[KERF_DEVICE_LIMIT]; /* how many each of the list's devices takes, in order */
     uint32_t cpu_experts;               /* the host has the experts of this many layers, from the first with any */
@@ -38,11 +46,20 @@ typedef struct {
     const char *flags;                        /* the command line's flags that give this placement again */
     const char *overflow;                     /* what went to the host for lack of room, in words; or NULL */
     const char *taken_ops;                    /* as in the host's kerf_share */
+    /* The layers of `cpu_experts` whose nodes are the card's all the same, since it holds their hot experts. */
+    kerf_hot_experts hot;
+    uint32_t hot_device;
+    const char *hot_refusal; /* why there are none, if some were asked for; or NULL */
 } kerf_placement;
+
+typedef struct {
+    kerf_dtype kv_type;
+    bool may_stream; /* if not, there are no hot experts. Whole layers are placed as the options alone say. */
+} kerf_placement_limits;
 
 /* The placement lives in `arena`. It need not fit: a device that may not spill is given its layers all the same. */
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_device_list *list, const kerf_engine_options *options, kerf_dtype kv_type,
+                             const kerf_device_list *list, const kerf_engine_options *options, kerf_placement_limits limits,
                              kerf_error *err);
 
 /* The most scratch memory that the graph needs for the usual chunk and the usual rows of logits. */

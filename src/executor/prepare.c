@@ -3,7 +3,7 @@
 
 #include "base/os/clock.h"
 #include "circuit/tower.h"
-#include "executor/streaming.h"
+#include "executor/offload/streaming.h"
 
 uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode) {
     const kerf_engine_options *options = &executor->options;

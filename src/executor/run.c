@@ -1,5 +1,6 @@
 /* Running a step on an executor's shards, and reading its output. */
 #include "executor/executor.h"
+#include "executor/offload/streaming.h"
 #include "plan/microbatch.h"
 
 static bool has_adapters(const kerf_step *step) {
@@ -58,7 +59,9 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
         stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == executor->head) executor->last[section] = compiled;
     }
-    return run_stages(executor, stages, count, executor->link, &step, err);
+    KERF_TRY(run_stages(executor, stages, count, executor->link, &step, err));
+    if (section == KERF_BODY && executor->hot_shard && !executor->is_streamed) kerf_executor_move_experts(executor, step.rows);
+    return KERF_OK;
 }
 
 /* A link whose other end is rows in host memory. */

@@ -129,6 +129,7 @@ void kerf_shard_measure(kerf_shard *shard) {
     for (uint32_t w = 0; w < shard->graph.weight_count; w++)
         shard->weight_bytes += kerf_device_weight_bytes(device, &shard->graph.weights[w]);
     shard->weight_bytes -= device->streamed.host_bytes;
+    for (uint32_t i = 0; i < device->streamed.frame_count; i++) shard->weight_bytes += device->streamed.frame_bytes[i];
     shard->scratch_bytes = shard->streaming_bytes;
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++)
         shard->scratch_bytes += shard->workspace.arena_bytes[section];

@@ -1,6 +1,7 @@
 /* Opening an executor's devices, and giving each its part of the model. */
 #include <strings.h>
 
+#include "circuit/shard_experts.h"
 #include "circuit/shard_nodes.h"
 #include "executor/memory.h"
 #include "executor/placement.h"
@@ -14,7 +15,8 @@ static void count_layers(kerf_share *share, const kerf_executor *executor, uint3
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
         const kerf_node *node = &graph->nodes[i];
         const bool is_own = executor->row_shares.count || executor->owners[i] == index;
-        has_experts |= is_own && kerf_op_is(node->op, KERF_CLASS_ROUTE);
+        const bool helps = index == KERF_HOST && kerf_hot_layer_of(&executor->hot, node->layer);
+        has_experts |= (is_own || helps) && kerf_op_is(node->op, KERF_CLASS_ROUTE);
         if (node->layer < 0 || node[1].layer == node->layer) continue;
         if (is_own && share->layers++ == 0) share->first_layer = (uint32_t)node->layer;
         share->expert_layers += has_experts && !is_own;
@@ -69,6 +71,7 @@ static kerf_status make_shards(kerf_executor *executor, kerf_device_list *list, 
     if (!executor->shards) return kerf_fail_memory(err);
     executor->owners = placement->owners;
     for (uint32_t i = 0; i < nodes; i++) is_used[executor->owners[i]] = true;
+    is_used[KERF_HOST] |= placement->hot.layer_count > 0;
     for (uint32_t d = 0; d < list->count; d++) {
         if (!is_used[d]) continue;
         const uint32_t index = shard_of[d] = (uint8_t)executor->shard_count++;
@@ -79,6 +82,8 @@ static kerf_status make_shards(kerf_executor *executor, kerf_device_list *list, 
         list->devices[d] = NULL;
     }
     for (uint32_t i = 0; i < nodes; i++) executor->owners[i] = shard_of[executor->owners[i]];
+    executor->hot = placement->hot;
+    if (placement->hot.layer_count) executor->hot_shard = &executor->shards[shard_of[placement->hot_device]];
     share_out_memory(executor);
     KERF_EACH_SHARD(shard, executor) {
         const kerf_device *device = shard->device;
@@ -116,9 +121,9 @@ enum { LEAST_USEFUL_BYTES = 512 << 20 };
 static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
                                    const kerf_engine_options *options, kerf_error *err) {
     executor->chose_devices = kerf_device_is_auto(options->device) && !options->gpu_layers && !options->cpu_experts;
+    const kerf_placement_limits limits = {executor->policy.kv_type, kerf_executor_may_stream(executor, options)};
     for (;;) {
-        KERF_TRY(
-            kerf_place_graph(out, &executor->arena, &executor->graph, list, options, executor->policy.kv_type, err));
+        KERF_TRY(kerf_place_graph(out, &executor->arena, &executor->graph, list, options, limits, err));
         const uint32_t full = executor->chose_devices ? find_full_card(list, out) : KERF_HOST;
         if (full == KERF_HOST) return KERF_OK;
         const char *name = kerf_device_name(&executor->arena, list->devices[full]);
@@ -247,6 +252,8 @@ static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, con
     if (kerf_device_is_auto(options->device) || placement.overflow) announce(list, &placement, observer);
     if (placement.taken_ops)
         kerf_log(observer, KERF_LOG_INFO, "the CPU runs the ops that the GPU lacks: %s", placement.taken_ops);
+    if (placement.hot_refusal)
+        kerf_log(observer, KERF_LOG_WARNING, "--hot-experts has no effect: %s", placement.hot_refusal);
     executor->placement = placement.flags;
     executor->may_use_cpu = list->spills || options->gpu_layers || options->cpu_experts;
     return make_shards(executor, list, &placement, err);
@@ -269,6 +276,14 @@ kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph
 kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
                                const kerf_graph *graph, const kerf_shard *shard, kerf_error *err) {
     const uint32_t index = (uint32_t)(shard - executor->shards);
+    if (executor->hot_shard) {
+        const kerf_hot_experts *hot = &executor->hot;
+        const uint8_t *owners = executor->owners;
+        kerf_graph shared = *graph;
+        KERF_TRY(kerf_graph_share_experts(&shared, &owners, arena, hot->layers->layer,
+                                          hot->layers[hot->layer_count - 1].layer + 1, KERF_HOST, err));
+        return kerf_graph_part(out, arena, &shared, owners, index, err);
+    }
     if (!executor->row_shares.count)
         return kerf_graph_part(out, arena, graph, executor->shard_count > 1 ? executor->owners : NULL, index, err);
     kerf_graph rows;

@@ -190,7 +190,7 @@ static kerf_status place(kerf_draft_model *self, const kerf_executor *target, ke
     while (home != target->head && home->device->identity.backend == KERF_BACKEND_CPU) home++;
     const uint64_t kv_bytes = home->memory_bytes / DRAFTER_MEMORY_SHARE;
     options.device = home->share.name;
-    options.gpu_layers = options.cpu_experts = options.arithmetic = options.split = NULL;
+    options.gpu_layers = options.cpu_experts = options.hot_experts = options.arithmetic = options.split = NULL;
     if (!target->may_use_cpu || home->device->identity.backend == KERF_BACKEND_CPU)
         return open_on(self, options, target->setup, kv_bytes, err);
     options.gpu_memory_bytes = home->spare_bytes + 1;

@@ -34,6 +34,8 @@ typedef struct {
     kerf_request **requests; /* one a sequence */
     kerf_held_slots *states; /* each context's saved state, held so that the timed tokens cannot evict it */
     int32_t *prompt;
+    uint64_t choices, cold_choices; /* among the experts that a card shares, in the last part */
+    uint64_t decode_choices, cold_decode_choices; /* likewise, in all samples of decoding */
     uint64_t next_seed; /* those below the batch's size are the sequences' contexts */
 } bencher;
 
@@ -124,10 +126,13 @@ static kerf_status time_part(double *rate, kerf_trace *trace, bencher *self, int
         KERF_TRY(part == PREFILL ? submit(self, i, depth, tokens, 1, err) : submit(self, i, depth, 1, reply, err));
     if (part != PREFILL) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
     const kerf_engine_stats before = stats_of(self->engine);
+    const kerf_hot_experts *hot = &self->engine->executor->hot;
+    const uint64_t choices = hot->choices, cold_choices = hot->cold_choices;
     *trace = (kerf_trace){.name = part_names[part], .is_on = true, .start_ns = kerf_now_ns()};
     KERF_TRY(await_end(self, part, tokens, err));
     trace->end_ns = kerf_now_ns();
     trace->is_on = false;
+    self->choices = hot->choices - choices, self->cold_choices = hot->cold_choices - cold_choices;
     const kerf_engine_stats after = stats_of(self->engine);
     free_batch(self);
 
@@ -191,6 +196,7 @@ static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
         kerf_trace trace;
         KERF_TRY(time_part(&self->samples[part][repeat], &trace, self, part, tokens_of(self, part), err));
         owner->series[part].count++;
+        if (part == DECODE) self->decode_choices += self->choices, self->cold_decode_choices += self->cold_choices;
     }
     if (tokens_of(self, VERIFY)) {
         self->samples[VERIFY_COST][repeat] =
@@ -232,6 +238,7 @@ static void summarize(bencher *self) {
     report->bandwidth = &series[BANDWIDTH];
     report->verify_cost = &series[VERIFY_COST];
     report->step_bytes = step_bytes(self);
+    report->hot_share = self->decode_choices ? 1 - (double)self->cold_decode_choices / (double)self->decode_choices : NAN;
     const double steps_a_second = report->decode->median / self->options.batch;
     report->bandwidth_share =
         self->engine->info.ranks ? NAN : (double)report->step_bytes * steps_a_second / report->bandwidth->median;

@@ -237,7 +237,7 @@ static kerf_status check_isa(kerf_checker *self, const char *isa, const kerf_tri
     self->engine = NULL;
     kerf_engine_options options = self->options;
     options.device = "cpu";
-    options.gpu_layers = options.cpu_experts = NULL;
+    options.gpu_layers = options.cpu_experts = options.hot_experts = NULL;
     options.isa = isa;
     options.draft = "none";
     options.draft_length = 0;

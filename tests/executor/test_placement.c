@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os/host.h"
 #include "engine/engine.h"
 #include "executor/device_list.h"
 #include "store/store.h"
@@ -125,6 +126,64 @@ TEST(experts_leave_before_layers_do) {
     assert_int_equal(info->shares[1]->layers, 48);
     assert_cards_hold(info, 4096);
     plan(NULL, (kerf_engine_options){0});
+    kerf_model_free(model);
+}
+
+static kerf_model *open_eight_layers_of_experts(void) {
+    static const char config[] =
+        "{\"model_type\": \"qwen3_moe\", \"vocab_size\": 1024, \"hidden_size\": 2048, \"intermediate_size\": 6144,"
+        "\"moe_intermediate_size\": 768, \"num_experts\": 128, \"num_experts_per_tok\": 8, \"num_hidden_layers\": 8,"
+        "\"num_attention_heads\": 32, \"num_key_value_heads\": 4, \"head_dim\": 128, \"max_position_embeddings\": 8192}";
+    return test_model_open(test_write("experts.json", config, sizeof config - 1));
+}
+
+TEST(hot_experts_take_the_place_of_whole_layers_as_far_as_the_host_has_room) {
+    if (kerf_host_limits_of("", NULL).memory_bytes < 8 * GB) skip();
+    kerf_model *model = open_eight_layers_of_experts();
+    kerf_engine_options options = {.device = "cuda_sm90a,cpu", .quant = "q4_0", .gpu_memory_bytes = 3400000000};
+    options.hot_experts = "0";
+    const kerf_engine_info *info = plan(model, options);
+    assert_string_equal(info->placement, "--device cuda_sm90a --cpu-experts 4");
+    const kerf_share whole = *info->shares[1];
+    const uint32_t chunk = info->chunk;
+
+    options.hot_experts = NULL;
+    info = plan(model, options);
+    assert_string_equal(info->placement, "--device cuda_sm90a --cpu-experts 8 --hot-experts 512");
+    require(strstr(said, "too small for 512 of the 1024 experts"), "it said '%s'", said);
+    assert_cards_hold(info, 4096);
+    assert_true(info->shares[1]->weight_bytes == whole.weight_bytes && info->chunk == chunk);
+    assert_int_equal(info->shares[0]->expert_layers, 8);
+    options.cpu_experts = "8", options.hot_experts = "512";
+    assert_int_equal(plan(model, options)->shares[1]->weight_bytes, whole.weight_bytes);
+    options.stream_weights = "never";
+    assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 8");
+    require(strstr(said, "--hot-experts has no effect: no weights are streamed"), "it said '%s'", said);
+
+    options.cpu_experts = options.stream_weights = NULL, options.hot_experts = "300";
+    assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 6 --hot-experts 256");
+    options.hot_experts = NULL;
+    const kerf_device_context_options small = {sizeof small, .host_memory_bytes = 5 * GB};
+    assert_ok(kerf_device_context_open(&options.device_context, &small, &err));
+    assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 5 --hot-experts 128");
+    kerf_device_context_free(options.device_context);
+    kerf_engine *engine = NULL;
+    options.device_context = NULL, options.hot_experts = "all";
+    assert_refused(try_plan(&engine, model, options, &err), KERF_E_ARGUMENT, "hot-experts: 'all' is not a count");
+    plan(NULL, options);
+    kerf_model_free(model);
+}
+
+/* Steps of a few rows never gain by streaming. */
+TEST(the_host_holds_no_copy_that_no_step_would_stream) {
+    kerf_model *model = open_eight_layers_of_experts();
+    kerf_engine_options options = {.device = "cuda_sm90a", .quant = "q4_0", .cpu_experts = "2", .max_sequences = 1};
+    const kerf_engine_info *info = plan(model, options);
+    assert_true(info->shares[0]->scratch_bytes > info->shares[0]->weight_bytes);
+    options.chunk = 2;
+    info = plan(model, options);
+    assert_true(info->scratch_bytes < info->shares[0]->weight_bytes / 10);
+    plan(NULL, options);
     kerf_model_free(model);
 }
 
@@ -276,6 +335,8 @@ int main(void) {
         cmocka_unit_test(only_memory_and_the_context_move_layers),
         cmocka_unit_test(cards_share_the_layers),
         cmocka_unit_test(experts_leave_before_layers_do),
+        cmocka_unit_test(hot_experts_take_the_place_of_whole_layers_as_far_as_the_host_has_room),
+        cmocka_unit_test(the_host_holds_no_copy_that_no_step_would_stream),
         cmocka_unit_test(only_long_steps_stream_the_hosts_weights_and_the_card_has_room_for_them),
         cmocka_unit_test(streaming_gives_way_to_the_context_and_the_chunk),
         cmocka_unit_test(bad_wishes_are_refused),

@@ -1,4 +1,4 @@
-/* Prefill steps that stream the CPU's weights through a GPU have the CPU's bits. */
+/* Steps that stream the CPU's weights through a GPU, or share its experts with one, have the CPU's bits. */
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "vulkan/software.h"
@@ -14,7 +14,7 @@ static kerf_request_options job_options(test_job *job) {
 }
 
 static kerf_engine *open_streaming(const kerf_model *model, kerf_engine_options options) {
-    options.device = tested, options.arithmetic = "universal", options.quant = "q4_0",
+    options.device = tested, options.arithmetic = "universal", options.quant = "q4_0";
     options.stream_weights = "always";
     options.chunk = CHUNK, options.max_sequences = 1, options.context = 64, options.threads = 1;
     options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
@@ -22,7 +22,7 @@ static kerf_engine *open_streaming(const kerf_model *model, kerf_engine_options 
     return test_engine_open(model, options);
 }
 
-/* Each step of the prompt copies each streamed weight once, and decoding copies none. */
+/* Each step of the prompt copies each streamed weight once, but for its hot experts, and decoding copies none. */
 static void compare(kerf_engine *engine, const char *path) {
     static test_result expected, actual;
     static test_job job;
@@ -34,7 +34,7 @@ static void compare(kerf_engine *engine, const char *path) {
     test_require_same(&expected, &actual, engine->info.placement);
     assert_string_equal(engine->info.system_fingerprint, cpu->info.system_fingerprint);
     assert_true(card->streamed.buffer_bytes > 0 && card->streamed.buffer_bytes < card->streamed.host_bytes);
-    assert_int_equal(card->streamed_bytes, STEPS * card->streamed.host_bytes);
+    assert_int_equal(card->streamed_bytes, STEPS * (card->streamed.host_bytes - engine->executor->hot.bytes));
     kerf_engine_free(cpu);
     kerf_model_free(model);
 }
@@ -44,7 +44,8 @@ TEST(layers_stream_beside_their_caches_and_states_and_a_draft_head) {
     const char *path = tiny_model_write("hybrid", &shape);
     kerf_model *model = test_model_open(path);
     kerf_engine *engine = open_streaming(
-        model, (kerf_engine_options){.gpu_layers = "2", .cpu_experts = "3", .draft = "mtp", .draft_length = 2});
+        model, (kerf_engine_options){.gpu_layers = "2", .cpu_experts = "4", .hot_experts = "5", .draft = "mtp", .draft_length = 2});
+    assert_int_equal(engine->executor->hot.layer_count, 2);
     compare(engine, path);
     kerf_engine_free(engine);
     kerf_model_free(model);
@@ -72,7 +73,7 @@ TEST(streamed_experts_report_their_routes_and_follow_updates_and_pauses) {
     shape.seed = 0;
     kerf_model *model = test_model_open(tiny_model_write("old", &shape));
     kerf_engine *engine =
-        open_streaming(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .cpu_experts = "2"});
+        open_streaming(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .cpu_experts = "2", .hot_experts = "11"});
     kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
     assert_int_equal(hash_routes(engine), hash_routes(cpu));
     compare(engine, test_path("old"));
@@ -87,11 +88,47 @@ TEST(streamed_experts_report_their_routes_and_follow_updates_and_pauses) {
     kerf_model_free(model);
 }
 
+/* Makes a random few of each layer's experts look much used. */
+static void favour(kerf_hot_experts *hot, uint64_t seed) {
+    for (uint32_t i = 0; i < hot->layer_count; i++)
+        for (uint32_t e = 0; e < hot->experts; e++)
+            hot->layers[i].counts[e] = kerf_mix64(seed << 16 | i << 8 | e) % 3 ? 0 : 1000;
+}
+
+/* The prompt's steps are shared and not streamed, and experts move in the middle of it. */
+TEST(no_bit_depends_on_which_experts_are_hot) {
+    static test_result expected, actual;
+    static test_job job;
+    kerf_model *model = test_model_open(tiny_model_write("hot", &(tiny_model){"mixtral", .layers = 3, .ffn = 32, .tied = true}));
+    kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
+    kerf_engine *engine = open_streaming(model, (kerf_engine_options){.cpu_experts = "3", .hot_experts = "10"});
+    kerf_executor *executor = engine->executor;
+    kerf_hot_experts *hot = &executor->hot;
+    test_run(&expected, cpu, job_options(&job));
+    assert_string_equal(engine->info.system_fingerprint, cpu->info.system_fingerprint);
+    assert_false(kerf_hot_layer_is_read(hot, &hot->layers[2]));
+    for (uint64_t round = 0; round < 4; round++) {
+        uint32_t before[8];
+        memcpy(before, hot->layers[1].frames, sizeof before);
+        executor->least_streamed_rows = round == 3; /* the last streams around scattered experts */
+        if (round == 1 || round == 2) favour(hot, round);
+        hot->choices = hot->cold_choices = 0;
+        test_run(&actual, engine, job_options(&job));
+        test_require_same(&expected, &actual, engine->info.placement);
+        assert_true(hot->cold_choices > 0 && hot->cold_choices < hot->choices);
+        if (round == 1 || round == 2) assert_memory_not_equal(before, hot->layers[1].frames, sizeof before);
+    }
+    kerf_engine_free(cpu);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 int main(int argc, char **argv) {
     find_software_device(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_stream_beside_their_caches_and_states_and_a_draft_head),
         cmocka_unit_test(streamed_experts_report_their_routes_and_follow_updates_and_pauses),
+        cmocka_unit_test(no_bit_depends_on_which_experts_are_hot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -53,6 +53,7 @@ static void print_json(const kerf_bench_report *report, const kerf_bench_options
     put_series(out, "verify_cost", "verify_samples", report->verify_cost);
     cli_put(out, "step_bytes", options->generate ? cli_json_count(report->step_bytes) : NULL);
     cli_put(out, "bandwidth_share", cli_json_real(report->bandwidth_share));
+    cli_put(out, "hot_share", cli_json_real(report->hot_share));
     cli_put(out, "peak_rss_bytes", cli_json_count(report->peak_rss_bytes));
     cli_put(out, "weight_bytes", cli_json_count(info->weight_bytes));
     cli_put(out, "kv_bytes", cli_json_count(report->kv_bytes));
@@ -105,6 +106,8 @@ static void print_text(const kerf_bench_report *report, const kerf_bench_options
     if (options->generate && !info->split)
         printf("A decode step reads %s, at %.0f%% of the bandwidth.\n", cli_bytes(report->step_bytes).text,
                100 * report->bandwidth_share);
+    if (report->hot_share >= 0)
+        printf("The GPU held the expert for %.0f%% of the choices among the CPU's.\n", 100 * report->hot_share);
     if (!info->split)
         printf("Peak memory is %s, with %s of weights and %s of KV.\n", cli_bytes(report->peak_rss_bytes).text,
                cli_bytes(info->weight_bytes).text, cli_bytes(report->kv_bytes).text);

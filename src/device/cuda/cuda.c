@@ -59,6 +59,13 @@ static kerf_status download(kerf_gpu *gpu, void *to, kerf_gpu_address from, size
     return CALL(MemcpyDtoHAsync, to, from, bytes, CUDA->stream);
 }
 
+static kerf_status note_downloads(kerf_gpu *gpu, kerf_error *err) {
+    if (!CUDA->downloaded) KERF_TRY(CALL(EventCreate, &CUDA->downloaded, KERF_CU_EVENT_UNTIMED));
+    return CALL(EventRecord, CUDA->downloaded, CUDA->stream);
+}
+
+static kerf_status await_downloads(kerf_gpu *gpu, kerf_error *err) { return CALL(EventSynchronize, CUDA->downloaded); }
+
 static kerf_status fill(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err) {
     return CALL(MemsetD8Async, to, value, bytes, CUDA->stream);
 }
@@ -117,7 +124,7 @@ static void close_cuda(kerf_device *device) {
     kerf_gpu_drop_recordings(&cuda->gpu); /* before the modules that they launch */
     for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
         if (kernel->module) driver->ModuleUnload(kernel->module);
-    void *const events[] = {cuda->draws_ended, cuda->produced, cuda->gathered};
+    void *const events[] = {cuda->draws_ended, cuda->downloaded, cuda->produced, cuda->gathered};
     for (size_t i = 0; i < KERF_COUNT(events); i++)
         if (events[i]) driver->EventDestroy(events[i]);
     kerf_gpu_free(&cuda->gpu, &cuda->partials);
@@ -151,6 +158,8 @@ static const kerf_gpu_ops ops = {
     .download = download,
     .fill = fill,
     .await = await,
+    .note_downloads = note_downloads,
+    .await_downloads = await_downloads,
     .upload_beside = upload_beside,
     .await_mark = await_mark,
     .free_mark = free_mark,

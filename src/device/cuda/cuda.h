@@ -44,7 +44,7 @@ typedef struct {
     kerf_cuda_compiler compiler;
     int card;
     void *context, *stream;
-    void *draws_ended;         /* an event */
+    void *draws_ended, *downloaded; /* events */
     void *copies;              /* the stream of streamed weights; NULL until one is copied */
     void *produced, *gathered; /* events: it has made its columns of the last all_gather, and taken the others' */
     kerf_gpu_kernel *stamp, *draw, *read_memory, *multiply_add;

@@ -18,10 +18,11 @@ static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_erro
     gpu->frequencies = gpu->weights + graph->weight_count;
     for (uint32_t i = 0; i < graph->weight_count; i++)
         gpu->weights[i] = kerf_device_weight_bytes(device, &graph->weights[i]);
-    for (uint32_t i = 0; i < device->streamed.count; i++) gpu->weights[device->streamed.first + i] = 0;
+    for (uint32_t i = 0; i < device->streamed.count; i++) gpu->weights[i] -= device->streamed.items[i].bytes;
     for (uint32_t i = 0; i < graph->rope_count; i++) gpu->frequencies[i] = graph->ropes[i].pairs * sizeof(float);
     KERF_TRY(kerf_gpu_allocate_items(gpu, &gpu->packed, gpu->weights, count, "weights", err));
     KERF_TRY(kerf_gpu_allocate_streamed(gpu, err));
+    KERF_TRY(kerf_gpu_allocate_frames(gpu, err));
     for (const kerf_rope *rope = graph->ropes; rope < graph->ropes + graph->rope_count; rope++)
         KERF_TRY(gpu->ops->upload(gpu, gpu->frequencies[rope - graph->ropes], rope->frequencies,
                                   rope->pairs * sizeof(float), err));
@@ -36,6 +37,7 @@ static kerf_status upload_weight(kerf_device *device, uint32_t index, size_t off
     uint8_t *streamed = kerf_gpu_streamed_weight(gpu, index);
     if (!streamed) return gpu->ops->upload(gpu, gpu->weights[index] + offset, from, bytes, err);
     memcpy(streamed + offset, from, bytes);
+    kerf_gpu_forget_frames(gpu, index);
     return KERF_OK;
 }
 
@@ -47,7 +49,8 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     KERF_TRY(gpu->ops->await(gpu, err));
     kerf_gpu_drop_recordings(gpu);
     gpu->workspace_serial = ++gpu->serial;
-    return kerf_gpu_allocate_workspace(gpu, workspace, err);
+    KERF_TRY(kerf_gpu_allocate_workspace(gpu, workspace, err));
+    return kerf_gpu_fill_frames(gpu, err);
 }
 
 /* The next `reserve` has every program bound again. */
@@ -59,7 +62,7 @@ static kerf_status release(kerf_device *device, bool weights, kerf_error *err) {
     gpu->workspace = (kerf_workspace){0};
     kerf_gpu_memory *const all[] = {&gpu->arenas[0], &gpu->arenas[1], &gpu->pages, &gpu->slots, &gpu->table};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_gpu_free(gpu, all[i]);
-    if (weights) kerf_gpu_free(gpu, &gpu->packed), kerf_gpu_free_streamed(gpu);
+    if (weights) kerf_gpu_free(gpu, &gpu->packed), kerf_gpu_free_streamed(gpu), kerf_gpu_free_frames(gpu);
     return KERF_OK;
 }
 
@@ -121,6 +124,29 @@ static kerf_status put(kerf_device *device, const kerf_program *program, uint32_
     return bytes <= sizeof few ? KERF_OK : gpu->ops->await(gpu, err);
 }
 
+static kerf_status start_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
+                               kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    const kerf_gpu_rows from = kerf_gpu_rows_of(gpu, program->plan, node);
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    KERF_TRY(gpu->ops->download(gpu, to, from.address, rows * from.stride, err));
+    return gpu->ops->note_downloads ? gpu->ops->note_downloads(gpu, err) : KERF_OK;
+}
+
+static kerf_status await_fetch(kerf_device *device, kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    return gpu->ops->await_downloads ? gpu->ops->await_downloads(gpu, err) : KERF_OK;
+}
+
+static kerf_status put_columns(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row,
+                               uint32_t first, uint32_t count, const float *from, kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    const kerf_gpu_rows to = kerf_gpu_rows_of(gpu, program->plan, node);
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    return gpu->ops->upload(gpu, to.address + row * to.stride + first * sizeof *from, from, count * sizeof *from, err);
+}
+
 static void poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {
     kerf_gpu *gpu = (kerf_gpu *)device;
     const kerf_gpu_rows to = kerf_gpu_rows_of(gpu, program->plan, node);
@@ -149,6 +175,9 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->read = read_row;
     shared->fetch = fetch;
     shared->put = put;
+    shared->start_fetch = start_fetch;
+    shared->await_fetch = await_fetch;
+    shared->put_columns = put_columns;
     shared->poison = poison;
     gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = ops->draw != NULL};
     gpu->device.reserves_at_once = true;
@@ -163,6 +192,7 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
 void kerf_gpu_finish(kerf_gpu *gpu) {
     kerf_gpu_drop_recordings(gpu);
     kerf_gpu_free_streamed(gpu);
+    kerf_gpu_free_frames(gpu);
     kerf_gpu_memory *const all[] = {&gpu->packed, &gpu->arenas[0], &gpu->arenas[1], &gpu->pages, &gpu->slots,
                                     &gpu->table,  &gpu->stamps,    &gpu->tokens,    &gpu->masks};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_gpu_free(gpu, all[i]);

@@ -55,6 +55,9 @@ typedef struct {
     kerf_status (*download)(kerf_gpu *gpu, void *to, kerf_gpu_address from, size_t bytes, kerf_error *err);
     kerf_status (*fill)(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err);
     kerf_status (*await)(kerf_gpu *gpu, kerf_error *err); /* all that is queued */
+    /* Notes the downloads so far, and waits for the last noted. Both are NULL if a download ends before it returns. */
+    kerf_status (*note_downloads)(kerf_gpu *gpu, kerf_error *err);
+    kerf_status (*await_downloads)(kerf_gpu *gpu, kerf_error *err);
     /* An upload on a second queue, which starts after all that is queued on the first. It makes `*mark` if that is
        NULL. What is queued after `await_mark` waits for the mark's last upload, as `free_mark` itself does. All may be
        NULL. */
@@ -109,6 +112,14 @@ typedef struct {
     uint32_t next_group; /* the step's first whose weights are not yet on their way */
 } kerf_gpu_streaming;
 
+/* A scattered weight's address is that of two tables of its experts' addresses. In the first, an expert that has no frame
+   lies in the streaming buffer, and in the second at 0. */
+typedef struct {
+    kerf_gpu_memory memory, tables;
+    kerf_gpu_address *addresses; /* of each frame */
+    kerf_gpu_address *host_tables;
+} kerf_gpu_frames;
+
 struct kerf_gpu {
     kerf_device device;
     kerf_device_ops device_ops;
@@ -126,6 +137,7 @@ struct kerf_gpu {
     kerf_gpu_memory packed;
     kerf_gpu_address *weights, *frequencies; /* by index in the graph; NULL before loading */
     kerf_gpu_streaming streaming;
+    kerf_gpu_frames frames;
 
     kerf_dtype kv_type;
     kerf_workspace workspace;
@@ -179,6 +191,17 @@ kerf_status kerf_gpu_stream_ahead(kerf_gpu *gpu, const kerf_plan *plan, uint32_t
 /* Cuts a range to its first groups that read no streamed weight, or else to its first, and then has that wait for its.
  */
 kerf_status kerf_gpu_await_streamed(kerf_group_range *range, kerf_gpu *gpu, const kerf_plan *plan, kerf_error *err);
+
+/* frames.c. Allocating follows that of the streamed weights. Filling queues the copies of the experts that have moved, or
+   whose weight was forgotten because it is being written. */
+static inline bool kerf_gpu_is_scattered(const kerf_gpu *gpu, uint32_t weight) {
+    return weight < gpu->device.streamed.count && gpu->device.streamed.items[weight].frames;
+}
+kerf_status kerf_gpu_allocate_frames(kerf_gpu *gpu, kerf_error *err);
+void kerf_gpu_free_frames(kerf_gpu *gpu);
+void kerf_gpu_forget_frames(kerf_gpu *gpu, uint32_t weight);
+kerf_status kerf_gpu_fill_frames(kerf_gpu *gpu, kerf_error *err);
+kerf_gpu_address kerf_gpu_weight_of(const kerf_gpu *gpu, const kerf_node *node, uint32_t index); /* for its kernel */
 
 /* submit.c */
 kerf_status kerf_gpu_bind(kerf_gpu *gpu, kerf_gpu_program *program, kerf_error *err);

@@ -5,8 +5,9 @@
 
 #include "device/gpu/gpu.h"
 
-/* A weight's index among the streamed ones. It is past their count if the weight is on the card. */
-static uint32_t streamed_index(const kerf_gpu *gpu, uint32_t weight) { return weight - gpu->device.streamed.first; }
+static bool is_streamed(const kerf_gpu *gpu, uint32_t weight) {
+    return weight < gpu->device.streamed.count && gpu->device.streamed.items[weight].bytes;
+}
 
 /* The streamed weights of a plan's group, in turn. */
 typedef struct {
@@ -21,8 +22,8 @@ static bool next_weight(reader *r, const kerf_gpu *gpu) {
     for (; r->passed < group->node_count * KERF_NODE_WEIGHTS; r->passed++) {
         const kerf_node *node = kerf_group_node(r->plan, group, r->passed / KERF_NODE_WEIGHTS);
         if (r->passed % KERF_NODE_WEIGHTS >= node->weight_count) continue;
-        r->index = streamed_index(gpu, node->weights[r->passed % KERF_NODE_WEIGHTS]);
-        if (r->index >= gpu->device.streamed.count) continue;
+        r->index = node->weights[r->passed % KERF_NODE_WEIGHTS];
+        if (!is_streamed(gpu, r->index) || node->is_partial) continue;
         r->weight = &gpu->device.streamed.items[r->index];
         r->passed++;
         return true;
@@ -44,26 +45,42 @@ static bool share_bytes(const kerf_streamed_weight *a, const kerf_streamed_weigh
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
 
+/* Parts of a weight that are copied: its experts that have no frame, or else all of it as one. */
+static uint32_t part_count(const reader *r) { return r->weight->frames ? r->plan->graph->weights[r->index].experts : 1; }
+static bool is_copied(const reader *r, uint32_t part) { return !r->weight->frames || r->weight->frames[part] == KERF_NO_FRAME; }
+
+static bool uses_buffer(const reader *r) {
+    for (uint32_t part = 0; part < part_count(r); part++)
+        if (is_copied(r, part)) return true;
+    return false;
+}
+
 /* Whether the group's weights would overwrite any that a group from `first` up to it reads. */
 static bool must_wait(const kerf_gpu *gpu, const kerf_plan *plan, uint32_t first, uint32_t group) {
     for (reader own = {plan, .group = group}; next_weight(&own, gpu);)
         for (uint32_t g = first; g < group; g++)
             for (reader other = {plan, .group = g}; next_weight(&other, gpu);)
-                if (share_bytes(own.weight, other.weight)) return true;
+                if (share_bytes(own.weight, other.weight) && uses_buffer(&own) && uses_buffer(&other)) return true;
     return false;
 }
 
-static kerf_status copy_group(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, kerf_error *err) {
+static kerf_status copy_parts(kerf_gpu *gpu, const reader *r, uint32_t first, uint32_t count, kerf_error *err) {
     kerf_gpu_streaming *s = &gpu->streaming;
-    for (reader r = {plan, .group = group}; next_weight(&r, gpu);) {
-        const kerf_gpu_address to = s->buffer.address + r.weight->offset;
-        const uint8_t *from = s->host + r.weight->host_offset;
-        if (gpu->ops->upload_beside)
-            KERF_TRY(gpu->ops->upload_beside(gpu, &s->marks[r.index], to, from, r.weight->bytes, err));
-        else
-            KERF_TRY(gpu->ops->upload(gpu, to, from, r.weight->bytes, err));
-        gpu->device.streamed_bytes += r.weight->bytes;
-    }
+    const size_t each = r->weight->frames ? kerf_device_expert_bytes(&gpu->device, &r->plan->graph->weights[r->index])
+                                          : r->weight->bytes;
+    const kerf_gpu_address to = s->buffer.address + r->weight->offset + first * each;
+    const uint8_t *from = s->host + r->weight->host_offset + first * each;
+    gpu->device.streamed_bytes += count * each;
+    if (!gpu->ops->upload_beside) return gpu->ops->upload(gpu, to, from, count * each, err);
+    return gpu->ops->upload_beside(gpu, &s->marks[r->index], to, from, count * each, err);
+}
+
+static kerf_status copy_group(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, kerf_error *err) {
+    for (reader r = {plan, .group = group}; next_weight(&r, gpu);)
+        for (uint32_t first = 0, end = 0; first < part_count(&r); first = ++end) {
+            while (end < part_count(&r) && is_copied(&r, end)) end++;
+            if (end > first) KERF_TRY(copy_parts(gpu, &r, first, end - first, err));
+        }
     return KERF_OK;
 }
 
@@ -83,7 +100,7 @@ kerf_status kerf_gpu_await_streamed(kerf_group_range *range, kerf_gpu *gpu, cons
             if (other.index != r.index && share_bytes(r.weight, other.weight))
                 return kerf_fail(err, KERF_E_UNSUPPORTED, "rule '%s' joins the matrices of two streamed layers",
                                  plan->groups[range->first].rule->id);
-        if (gpu->ops->upload_beside) KERF_TRY(gpu->ops->await_mark(gpu, gpu->streaming.marks[r.index], err));
+        if (gpu->streaming.marks[r.index]) KERF_TRY(gpu->ops->await_mark(gpu, gpu->streaming.marks[r.index], err));
     }
     return KERF_OK;
 }
@@ -96,7 +113,7 @@ kerf_status kerf_gpu_allocate_streamed(kerf_gpu *gpu, kerf_error *err) {
     if (streamed->count == 0) return KERF_OK;
     KERF_TRY(kerf_gpu_allocate(gpu, &s->buffer, streamed->buffer_bytes, "streamed weights", err));
     for (uint32_t i = 0; i < streamed->count; i++)
-        gpu->weights[streamed->first + i] = s->buffer.address + streamed->items[i].offset;
+        if (is_streamed(gpu, i)) gpu->weights[i] = s->buffer.address + streamed->items[i].offset;
     if (!s->marks) s->marks = KERF_ARENA_NEW(&gpu->arena, void *, streamed->count);
     if (!s->marks) return kerf_fail_memory(err);
     if (s->host) return KERF_OK;
@@ -106,9 +123,7 @@ kerf_status kerf_gpu_allocate_streamed(kerf_gpu *gpu, kerf_error *err) {
 }
 
 uint8_t *kerf_gpu_streamed_weight(const kerf_gpu *gpu, uint32_t weight) {
-    const kerf_streamed_weights *streamed = &gpu->device.streamed;
-    const uint32_t index = streamed_index(gpu, weight);
-    return index < streamed->count ? gpu->streaming.host + streamed->items[index].host_offset : NULL;
+    return is_streamed(gpu, weight) ? gpu->streaming.host + gpu->device.streamed.items[weight].host_offset : NULL;
 }
 
 void kerf_gpu_free_streamed(kerf_gpu *gpu) {

@@ -128,6 +128,7 @@ static kerf_status begin_step(kerf_gpu *gpu, kerf_gpu_program *program, const ke
     KERF_TRY(kerf_gpu_build(&gpu->device, NULL, err));
     /* Only a body that reads the last draws is queued behind another step. */
     if (program->head.plan->section == KERF_BODY && step->tokens) KERF_TRY(gpu->ops->await(gpu, err));
+    if (program->head.plan->section == KERF_BODY) KERF_TRY(kerf_gpu_fill_frames(gpu, err));
     return kerf_gpu_upload_step(gpu, program->head.plan, step, err);
 }
 

@@ -19,7 +19,7 @@ kerf_status kerf_grid_add(emission *e, const char *file, uint32_t threads, size_
 /* A device that only compiles has no weights. */
 void kerf_grid_bind_weights(uint64_t *to, const emission *e, const kerf_node *node) {
     for (uint32_t i = 0; e->self->gpu.weights && i < node->weight_count; i++)
-        to[i] = e->self->gpu.weights[node->weights[i]];
+        to[i] = kerf_gpu_weight_of(&e->self->gpu, node, i);
 }
 
 kerf_gpu_rows kerf_grid_use_cache(emission *e, const kerf_node *node) {

@@ -68,6 +68,7 @@ kerf_status kerf_grid_emit_matmul(emission *e, const kerf_launch *pick, kerf_err
     define(e, "DEPTH", depth), define_flag(e, "RAGGED", kerf_div_up(matrix->cols, TILE) % depth);
     define(e, "BIASED", (source->weight_count > 1) + 2 * (up && up->weight_count > 1));
     define_flag(e, "BY_HEAD", by_head), define_flag(e, "GATED", up), define_flag(e, "EXPERTS", matrix->experts);
+    define_flag(e, "SCATTERED", kerf_gpu_is_scattered(&e->self->gpu, source->weights[0]));
     const size_t across = kerf_div_up(args->width, (size_t)TILE * (up ? panels / 2 : panels));
     static const char *const files[] = {[KERF_MATMUL_TILED] = "matmul_tiled.h",
                                         [KERF_MATMUL_SPLIT] = "matmul_split.h",

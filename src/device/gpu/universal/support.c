@@ -65,7 +65,7 @@ static const struct {
     [KERF_OP_ROUTE] = {true, 1, 1, OF_ROUTE | PARAM(normalize)},
     [KERF_OP_SIGMOID_ROUTE] = {true, 1, 1, OF_ROUTE | PARAM(normalize) | PARAM(scale) | PARAM(eps) | OF_GROUPS},
     [KERF_OP_EXPERT_LINEAR] = {true, 2, 2, OF_ROUTE},
-    [KERF_OP_EXPERT_SUM] = {true, 2, 0, OF_ROUTE},
+    [KERF_OP_EXPERT_SUM] = {true, 3, 0, OF_ROUTE}, /* a third input only orders it */
     [KERF_OP_QUANTIZE] = {true, 1, 0, 0},
     [KERF_OP_GATHER] = {true, 0, 0, 0},
 };

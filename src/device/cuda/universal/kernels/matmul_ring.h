@@ -98,6 +98,7 @@ KERNEL {
         await_inputs();
     }
     const uint choice = EXPERTS ? BLOCK_Y * args.top_k + BLOCK_Z : 0, expert = EXPERTS ? expert_of(choice) : 0;
+    if (is_cold(expert)) return;
     const uint64_t tile = panel_at(expert, TEAM % PANELS);
     words4 *const input = (words4 *)(memory + TEAMS * STAGES * SLOT_BYTES);
     start_slots(tile);

@@ -21,6 +21,7 @@ KERNEL {
     if (EXPERTS == 0 && BLOCK_Y == 0u) prefetch_parts(0u, 0u, AHEAD);
     await_inputs();
 #if EXPERTS
+    if (is_cold(BLOCK_Z)) return;
     if (THREAD == 0u) listed_count = 0u;
     barrier();
     // A route names an expert once. The bound only guards against one that was never written.

@@ -2,7 +2,8 @@
 // EXPERTS, an entry of its route, numbered as row * top_k + rank.
 // Constants: TOKENS, DEPTH, RAGGED (the parts are no multiple of it), PANELS (tiles of a block), GATED (every second is
 // the other matrix's), ROTATES (every second has the partners of the one before, `args.head_dim` / 2 rows on), EXPERTS,
-// BY_HEAD, BIASED (a bit for each matrix), and those of weights.h and store.h.
+// SCATTERED (a weight is a table of its experts' addresses), BY_HEAD, BIASED (a bit for each matrix), and those of
+// weights.h and store.h.
 #define AWAITS_INPUTS
 #include "store.h"
 #include "weights.h"
@@ -31,10 +32,23 @@ INLINE uint64_t input_of(uint choice) {
     return x_row(row_of(choice)) + (BY_HEAD != 0 ? first_feature(0u) / args.unit : rank_of(choice)) * args.offset;
 }
 
+INLINE uint64_t expert_at(uint64_t table, uint expert) {
+    return uint64_t(load_word(table + 8u * expert)) | uint64_t(load_word(table + 8u * expert + 4u)) << 32;
+}
+
+// The CPU computes the choices of an expert that has no address.
+INLINE bool is_cold(uint expert) { return SCATTERED != 0 && expert_at(args.weights[0], expert) == 0u; }
+
+// The tile with row `index` of all experts' rows, in the first matrix or in a gated pair's second.
+INLINE uint64_t tile_of(uint matrix, uint expert, uint index) {
+    const uint64_t weight = matrix == 0u ? args.weights[0] : args.weights[2];
+    if (SCATTERED != 0) return tile_at(expert_at(weight, expert), args.columns, (index - expert * args.width) / 32u);
+    return tile_at(weight, args.columns, index / 32u);
+}
+
 // A panel past the matrix's end reads the last tile again.
 INLINE uint64_t panel_at(uint expert, uint panel) {
-    const uint tile = (expert * args.width + min(first_feature(panel), args.width - 1u)) / 32u;
-    return tile_at(GATED != 0 && panel % 2u == 1u ? args.weights[2] : args.weights[0], args.columns, tile);
+    return tile_of(GATED != 0 ? panel % 2u : 0u, expert, expert * args.width + min(first_feature(panel), args.width - 1u));
 }
 
 // The last teams each ask the cache for up to `count` parts of a panel, from `first` on.
@@ -175,7 +189,7 @@ INLINE float add_block(float sum, Piece w, Block x) {
 // NVFP4 has a scale for each row, which comes after the sum.
 INLINE float with_bias(float sum, uint matrix, uint index) {
 #if SCHEME == NVFP4
-    sum *= float_at(tile_at(matrix == 0u ? args.weights[0] : args.weights[2], args.columns, index / 32u), index % 32u);
+    sum *= float_at(tile_of(matrix, index / args.width, index), index % 32u);
 #endif
     if ((BIASED >> matrix & 1u) == 0u) return floored(sum);
     return floored(floored(sum) + float_at(matrix == 0u ? args.weights[1] : args.weights[3], index));

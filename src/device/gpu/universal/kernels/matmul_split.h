@@ -84,6 +84,7 @@ KERNEL {
     if (EXPERTS != 0) await_inputs();
     const uint choice = EXPERTS != 0 ? first * args.top_k + BLOCK_Z : first, count = min(TOKENS, rows - first);
     const uint expert = EXPERTS != 0 ? expert_of(choice) : 0u;
+    if (is_cold(expert)) return;
     const float sum = sum_of(choice, count, expert);
     if (TEAM < TOKENS * PANELS) totals[THREAD] = sum;
     barrier();
