@@ -8,8 +8,8 @@
 typedef struct {
     /* Only an epilogue, which turns rows of the model's body into hidden states. */
     kerf_graph handover;
-    /* Both sections start by receiving hidden states. The body takes the next tokens too, and gives the next hidden
-       states; the epilogue gives their logits. */
+    /* The body receives hidden states, takes the next tokens, and gives the next hidden states. The epilogue gathers
+       some of those, and gives them and their logits. */
     kerf_graph head;
 } kerf_draft_head;
 

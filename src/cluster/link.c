@@ -152,7 +152,7 @@ kerf_status kerf_ranks_connect(kerf_executor *executor, kerf_error *err) {
     const size_t bytes = kerf_shard_transfer_bytes(shard);
     rank_link *self = calloc(1, sizeof *self);
     if (!self) return kerf_fail_memory(err);
-    *self = (rank_link){{move, close_link}, ranks, .transport = ranks->cluster->transport};
+    *self = (rank_link){{move, .close = close_link}, ranks, .transport = ranks->cluster->transport};
     self->rows = kerf_arena_alloc(&self->arena, 1, bytes);
     self->portions = kerf_arena_alloc(&self->arena, 1, ranks->split.by_rows ? bytes : 0);
     self->output =

@@ -6,6 +6,7 @@
 
 #include "base/thread_pool.h"
 #include "circuit/lora.h"
+#include "circuit/shard_tensors.h"
 #include "plan/step.h"
 
 typedef struct kerf_device kerf_device;
@@ -21,8 +22,8 @@ typedef struct {
     const kerf_plan *plan;
 } kerf_program;
 
-/* Groups [first, first + count) of a plan, with no transfer among them. A step's ranges are submitted in order, and
-   the first starts at group 0, even if it is empty. */
+/* Groups [first, first + count) of a plan, with no transfer among them but a joined device's all_gathers. A step's
+   ranges are submitted in order, and the first starts at group 0, even if it is empty. */
 typedef struct {
     uint32_t first, count;
     bool is_isolated; /* for tuning and tests: a step of only these groups, on whatever the arena holds */
@@ -41,23 +42,15 @@ typedef struct {
     bool differs;      /* its bits are not the reference's; only families of `differs` rules have such siblings */
 } kerf_sibling;
 
-enum { KERF_SIBLING_LIMIT = 32, KERF_DEVICE_ADAPTERS = 256 };
+enum { KERF_SIBLING_LIMIT = 32, KERF_DEVICE_ADAPTERS = 256, KERF_JOIN_LIMIT = 16 };
 
 static inline size_t kerf_wire_stride(uint32_t width) { return kerf_round_up(width * sizeof(float), 64); }
 
-/* One device's part in an all_gather. Its node `own` has `size` columns of each part, from `first` on; if any. */
+/* The first rows of a stored f32 node. */
 typedef struct {
-    kerf_device *device;
     const kerf_program *program;
-    uint32_t own, whole; /* nodes */
-    uint32_t first, size;
-} kerf_gather_member;
-
-/* The first `takers` members get all columns, which are `parts` parts of `width` in each row, in their node `whole`. */
-typedef struct {
-    const kerf_gather_member *members;
-    uint32_t count, takers, rows, parts, width;
-} kerf_gather;
+    uint32_t node;
+} kerf_node_rows;
 
 typedef struct {
     /* These need nothing loaded. Every graph is one lowered for the device's target. */
@@ -123,9 +116,15 @@ typedef struct {
     kerf_status (*await_fetch)(kerf_device *device, kerf_error *err);
     kerf_status (*put_columns)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row,
                                uint32_t first, uint32_t count, const float *from, kerf_error *err);
-    /* Queues an all_gather among devices that all have this function, after the ranges submitted so far. May be NULL.
+    /* A fetch and a put in one, within the device, which only queues it. The two are of one width, and in different
+       sections. May be NULL. */
+    kerf_status (*copy)(kerf_device *device, kerf_node_rows to, kerf_node_rows from, uint32_t rows, kerf_error *err);
+    /* Lets up to KERF_JOIN_LIMIT devices that all have this function, one for each share, run the all_gathers of
+       `specs` as launches. Each then waits there for the others, so all must be given every step. May be NULL. */
+    kerf_status (*join)(kerf_device *const *devices, const kerf_shard_spec *specs, kerf_shares shares, kerf_error *err);
+    /* For a joined device: makes all that submitting the whole program for this step would have to, and runs nothing.
      */
-    kerf_status (*all_gather)(const kerf_gather *gather, kerf_error *err);
+    kerf_status (*prepare)(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
     /* Host memory that every device of the backend copies fastest, to be freed before this one closes. May be NULL. */
     kerf_status (*allocate_host)(kerf_device *device, void **out, size_t bytes, kerf_error *err);
     void (*free_host)(kerf_device *device, void *memory);

@@ -50,7 +50,7 @@ static void close_local(kerf_link *link) {
 kerf_status kerf_local_link_open(kerf_link **out, kerf_device *device, size_t bytes, kerf_error *err) {
     local_link *local = calloc(1, sizeof *local);
     if (!local) return kerf_fail_memory(err);
-    local->link = (kerf_link){move_locally, close_local};
+    local->link = (kerf_link){move_locally, .close = close_local};
     local->owner = device->ops->allocate_host ? device : NULL;
     if (!local->owner) local->rows = malloc(bytes);
     kerf_status status = local->owner ? device->ops->allocate_host(device, &local->rows, bytes, err) : KERF_OK;
@@ -81,6 +81,11 @@ void kerf_pipeline_advance(kerf_pipeline_stage *stage) {
     while (stage->next < stage->plan->group_count && !kerf_plan_is_transfer(stage->plan, stage->next)) stage->next++;
 }
 
+kerf_status kerf_pipeline_end(const kerf_pipeline_stage *stage, const kerf_step *step, kerf_error *err) {
+    if (stage->plan->section != KERF_EPILOGUE || step->never_waits || !stage->device->ops->wait) return KERF_OK;
+    return stage->device->ops->wait(stage->device, step, err);
+}
+
 static kerf_status run_to_transfer(const pipeline *p, kerf_pipeline_stage *stage, kerf_error *err) {
     const kerf_plan *plan = stage->plan;
     const uint32_t first = stage->next;
@@ -90,9 +95,7 @@ static kerf_status run_to_transfer(const pipeline *p, kerf_pipeline_stage *stage
     const kerf_group_range range = {.first = first, .count = stage->next - first};
     if (range.count > 0 || (first == 0 && plan->transfers > 0))
         KERF_TRY(stage->device->ops->submit(stage->device, stage->program, p->step, range, err));
-    const bool ends_epilogue = plan->section == KERF_EPILOGUE && range.count > 0 && stage->next == plan->group_count;
-    if (ends_epilogue && stage->device->ops->wait && (p->step->drawn || !p->step->draws))
-        KERF_TRY(stage->device->ops->wait(stage->device, p->step, err));
+    if (range.count > 0 && stage->next == plan->group_count) KERF_TRY(kerf_pipeline_end(stage, p->step, err));
     trace(p, stage, first, start_ns);
     return KERF_OK;
 }
@@ -131,6 +134,7 @@ kerf_pipeline_stage *kerf_pipeline_next(kerf_pipeline_stage *stages, uint32_t co
 
 kerf_status kerf_pipeline_run(kerf_pipeline_stage *stages, uint32_t count, kerf_link *link, const kerf_step *step,
                               const kerf_tracer *tracer, kerf_error *err) {
+    if (link && link->run) return link->run(link, stages, count, step, tracer, err);
     const pipeline p = {link, step, tracer};
     for (uint32_t i = 0; i < count; i++) KERF_TRY(run_to_transfer(&p, &stages[i], err));
     for (kerf_pipeline_stage *stage = kerf_pipeline_next(stages, count); stage;

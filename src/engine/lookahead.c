@@ -8,14 +8,15 @@
 static const double idle_ns = 10000;
 static const float forgetting = 1.0F / 64;
 
-/* A drafter that runs a network must see every step. */
+/* A head must see a step's hidden states before the next step's replace them. */
 static bool is_able(const kerf_engine *engine) {
     const kerf_speculation *speculation = &engine->speculation;
+    const kerf_drafter *drafter = speculation->drafter;
     const kerf_executor *executor = engine->executor;
-    const bool must_draft =
-        speculation->length || speculation->script.write || (speculation->drafter && speculation->drafter->executor);
-    return executor->head->device->ops->wait && executor->shard_count == 1 && !executor->link &&
-           !executor->tracer.ran && !must_draft;
+    const bool must_draft = speculation->script.write ||
+                            (drafter && (drafter->ops->follow || (drafter->ops->propose && speculation->length)));
+    const bool has_tokens = executor->is_joined || (executor->shard_count == 1 && !executor->link);
+    return executor->head->device->ops->wait && has_tokens && !executor->tracer.ran && !must_draft;
 }
 
 /* A parked request runs its row again later, which recurrent state does not allow. */
@@ -29,26 +30,30 @@ static bool may_park_state(const kerf_scheduler *s) {
 }
 
 /* Drafting needs the last token, so a step that is queued early has no drafts. Losing them must cost less than the idle
-   time that is saved. */
+   time that is saved. No draft is chosen until a step has been timed, which only one that is not queued early can be.
+ */
 void kerf_lookahead_begin(kerf_scheduler *s, bool is_queued, bool others_wait) {
     kerf_lookahead *ahead = &s->batch.lookahead;
+    const double row_ns = s->batch.draft_cost.row_ns;
+    const bool needs_timing = s->engine->speculation.drafter && s->running < KERF_VERIFY_ROWS && row_ns == 0;
     ahead->is_queued = is_queued;
-    ahead->is_allowed = !others_wait && ahead->expected_draft_gain * s->batch.draft_cost.row_ns < idle_ns &&
-                        is_able(s->engine) && !may_park_state(s);
+    ahead->is_possible = !others_wait && !needs_timing && is_able(s->engine) && !may_park_state(s);
+    ahead->is_allowed = ahead->is_possible && ahead->expected_draft_gain * row_ns < idle_ns;
 }
 
 void kerf_lookahead_weigh(kerf_batch *batch, kerf_proposal *const *proposals) {
     kerf_lookahead *ahead = &batch->lookahead;
     float gain = 0;
-    bool drafts = false;
+    bool drafts = false, next_has_none = true;
     for (uint32_t i = 0; i < batch->count; i++) {
         for (uint32_t j = 0; j < proposals[i]->length; j++) gain += proposals[i]->chances[j] / (float)batch->count;
         drafts |= proposals[i]->length > 0;
+        next_has_none &= kerf_draft_is_ruled_out_next(&batch->requests[i]->draft, batch->requests[i]->drafter);
         if (ahead->is_queued) proposals[i]->length = 0;
     }
-    if (!ahead->follows_drafts) ahead->expected_draft_gain += (gain - ahead->expected_draft_gain) * forgetting;
-    ahead->follows_drafts = drafts;
-    if (drafts) ahead->is_allowed = false;
+    if (!ahead->was_sure) ahead->expected_draft_gain += (gain - ahead->expected_draft_gain) * forgetting;
+    ahead->was_sure = drafts || next_has_none;
+    if (ahead->was_sure) ahead->is_allowed = ahead->is_possible && !drafts;
 }
 
 /* False if a sequence ends with this step's token, or would need a new page. */
@@ -77,13 +82,11 @@ kerf_status kerf_lookahead_run_epilogue(kerf_batch *batch, kerf_executor *execut
         !next_spans(spans, batch, device->page_positions))
         return kerf_executor_run(executor, KERF_EPILOGUE, mode, step, err);
 
-    int32_t *drawn = step.drawn;
-    step.drawn = NULL;
+    step.never_waits = true;
     KERF_TRY(kerf_executor_run(executor, KERF_EPILOGUE, mode, step, err));
-    const kerf_step next = {step.rows, .spans = spans, .span_count = step.rows};
+    const kerf_step next = {step.rows, .spans = spans, .span_count = step.rows, .never_waits = true};
     const kerf_mode next_mode = step.rows == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
     KERF_TRY(kerf_executor_run(executor, KERF_BODY, next_mode, next, err));
     for (uint32_t i = 0; i < step.rows; i++) requests[i]->ahead_row = i, requests[i]->is_ahead = true;
-    step.drawn = drawn;
     return device->ops->wait(device, &step, err);
 }

@@ -20,11 +20,12 @@ struct kerf_client {
 
 /* Whether a step's body is queued before the tokens of the step before it are read: see lookahead.c. */
 typedef struct {
-    bool is_queued;      /* this step's body was queued early, so no request joins it and it has no drafts */
-    bool is_allowed;     /* this step may queue the next one's */
-    bool follows_drafts; /* the step before had drafts to verify */
-    /* A moving average of the draft tokens that a sequence is expected to have accepted, in steps that follow one
-       without drafts. Queueing a step early skips its drafts, so it is done only while this is small. */
+    bool is_queued;   /* this step's body was queued early, so no request joins it and it has no drafts */
+    bool is_possible; /* nothing but the next step's drafts may keep this step from queueing that one's body */
+    bool is_allowed;  /* nor do those */
+    bool was_sure;    /* the step before had drafts to verify, or knew that this one would have none */
+    /* A moving average of the draft tokens that a sequence is expected to have accepted, in the other steps. Queueing a
+       step early skips its drafts, so it is done only while this is small. */
     float expected_draft_gain;
 } kerf_lookahead;
 

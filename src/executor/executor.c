@@ -118,13 +118,14 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
 static kerf_status connect_local(kerf_executor *executor, kerf_error *err) {
     size_t bytes = 0;
     KERF_EACH_SHARD(shard, executor) bytes = KERF_MAX(bytes, kerf_shard_transfer_bytes(shard));
-    if (executor->row_shares.count) {
-        kerf_device *first = executor->head->device;
-        bool on_devices = first->ops->all_gather;
-        KERF_EACH_SHARD(shard, executor) on_devices &= shard->device->ops->all_gather == first->ops->all_gather;
-        return kerf_gather_link_open(&executor->link, first, executor->gathers, executor->row_shares, on_devices,
-                                     bytes + 1, err);
+    if (executor->is_joined) {
+        kerf_device *devices[KERF_JOIN_LIMIT];
+        KERF_EACH_SHARD(shard, executor) devices[shard - executor->shards] = shard->device;
+        return kerf_joined_link_open(&executor->link, devices, executor->gathers, executor->row_shares, err);
     }
+    if (executor->row_shares.count)
+        return kerf_gather_link_open(&executor->link, executor->head->device, executor->gathers, executor->row_shares,
+                                     bytes + 1, err);
     if (bytes > 0) KERF_TRY(kerf_local_link_open(&executor->link, executor->head->device, bytes, err));
     if (executor->hot_shard) KERF_TRY(kerf_executor_open_exchange(executor, err));
     return kerf_executor_prepare_overlap(executor, err);

@@ -68,6 +68,7 @@ struct kerf_executor {
        first is then the head, and the owner of every node. Else the count is 0. */
     kerf_shares row_shares;
     const kerf_shard_spec *gathers;
+    bool is_joined; /* those devices run their all_gathers themselves */
     kerf_streaming streaming;
     const uint8_t *streamed_owners; /* as `owners`, in a step that streams weights; NULL if none may */
     kerf_hot_experts hot;           /* the host has a copy of its layers' experts, which `owners` leaves out */
@@ -149,9 +150,10 @@ static inline kerf_status kerf_executor_run(kerf_executor *executor, kerf_sectio
     return executor->ops->run(executor, section, mode, step, err);
 }
 
-/* Runs one section of a guest. If the section receives rows, they are at `input`, kerf_wire_stride apart. */
+/* Runs one section of a guest. A body receives the first hidden states that the last epilogue gave. On a device with no
+   `copy` they pass through `buffer`, where they lie kerf_wire_stride apart. */
 kerf_status kerf_executor_run_guest(kerf_executor *executor, const kerf_guest *guest, kerf_section section,
-                                    kerf_mode mode, kerf_step step, const void *input, kerf_error *err);
+                                    kerf_mode mode, kerf_step step, void *buffer, kerf_error *err);
 
 /* One row of the epilogue that ran last, valid until another row is read or a step runs. */
 const float *kerf_executor_logits(kerf_executor *executor, uint32_t row);

@@ -60,26 +60,33 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
         if (shard == executor->head) executor->last[section] = compiled;
     }
     KERF_TRY(run_stages(executor, stages, count, executor->link, &step, err));
-    if (section == KERF_BODY && executor->hot_shard && !executor->is_streamed) kerf_executor_move_experts(executor, step.rows);
+    if (section == KERF_BODY && executor->hot_shard && !executor->is_streamed)
+        kerf_executor_move_experts(executor, step.rows);
     return KERF_OK;
 }
 
-/* A link whose other end is rows in host memory. */
+/* A link whose other end is the last epilogue, on the same device. */
 typedef struct {
     kerf_link link;
-    const void *rows;
-} host_input;
+    const kerf_compiled *epilogue;
+    void *buffer;
+} epilogue_link;
 
-static kerf_status put_input(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
-                             kerf_error *err) {
-    return stage->device->ops->put(stage->device, stage->program, node, rows, ((host_input *)link)->rows, err);
+static kerf_status take_hidden(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
+                               kerf_error *err) {
+    const epilogue_link *self = (epilogue_link *)link;
+    const kerf_node_rows from = {self->epilogue->program, self->epilogue->plan.hidden_output};
+    kerf_device *device = stage->device;
+    if (device->ops->copy) return device->ops->copy(device, (kerf_node_rows){stage->program, node}, from, rows, err);
+    KERF_TRY(device->ops->fetch(device, from.program, from.node, rows, self->buffer, err));
+    return device->ops->put(device, stage->program, node, rows, self->buffer, err);
 }
 
 kerf_status kerf_executor_run_guest(kerf_executor *executor, const kerf_guest *guest, kerf_section section,
-                                    kerf_mode mode, kerf_step step, const void *input, kerf_error *err) {
+                                    kerf_mode mode, kerf_step step, void *buffer, kerf_error *err) {
     const kerf_compiled *compiled = kerf_plan_set_find(&guest->plans, section, mode, step.rows);
     kerf_pipeline_stage stage = {executor->head->device, &compiled->plan, compiled->program, 0};
-    host_input from = {{.move = put_input}, input};
+    epilogue_link from = {{.move = take_hidden}, executor->last[KERF_EPILOGUE], buffer};
     executor->last[section] = compiled;
     return run_stages(executor, &stage, 1, &from.link, &step, err);
 }

@@ -3,6 +3,7 @@
 
 #include "circuit/shard_experts.h"
 #include "circuit/shard_nodes.h"
+#include "device/gather.h"
 #include "executor/memory.h"
 #include "executor/placement.h"
 
@@ -185,8 +186,7 @@ static bool have_one_arithmetic(const kerf_device_list *list) {
     return true;
 }
 
-/* Each listed device but the host becomes a shard with an equal share of the rows, if there are several. The host
-   draws the tokens, since the logits' all_gather follows the last launch. */
+/* Each listed device but the host becomes a shard with an equal share of the rows, if there are several. */
 static kerf_status place_by_rows(kerf_executor *executor, kerf_device_list *list, const kerf_engine_options *options,
                                  kerf_device_options device_options, kerf_error *err) {
     kerf_arena *arena = &executor->arena;
@@ -207,13 +207,14 @@ static kerf_status place_by_rows(kerf_executor *executor, kerf_device_list *list
     executor->owners = KERF_ARENA_NEW(arena, uint8_t, executor->graph.section_start[KERF_SECTION_COUNT]);
     executor->shards = KERF_ARENA_NEW(arena, kerf_shard, count);
     if (!starts || !executor->owners || !executor->shards) return kerf_fail_memory(err);
+    executor->is_joined = kerf_devices_can_join(list->devices + 1, count);
     const char *flags = "--device";
     for (uint32_t d = 1; d <= count && flags; d++) {
         kerf_device *device = executor->shards[executor->shard_count++].device = list->devices[d];
         const char *name = kerf_device_name(arena, device);
         flags = name ? kerf_arena_printf(arena, "%s%c%s", flags, d > 1 ? ',' : ' ', name) : NULL;
         starts[d] = d * KERF_WHOLE_SHARE / count;
-        device->draws = false, list->devices[d] = NULL;
+        device->draws &= executor->is_joined, list->devices[d] = NULL;
     }
     executor->placement = flags ? kerf_arena_printf(arena, "%s --split rows", flags) : NULL;
     if (!executor->placement) return kerf_fail_memory(err);

@@ -99,6 +99,8 @@ typedef struct {
     const uint8_t *types;   /* body: each row's token type; or NULL for all 0 */
     const uint32_t *pooled; /* an encoder's epilogue: for each row, how many body rows from `gather`'s are pooled */
     const kerf_step_inputs *inputs; /* NULL if the graph has none */
+    /* It is queued behind whatever the device is running, and the caller waits later. Only on a device that `draws`. */
+    bool never_waits;
 } kerf_step;
 
 /* Memory besides the weights. It is reserved at once, and becomes resident as it is used. */

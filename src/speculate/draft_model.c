@@ -6,6 +6,7 @@
 #include "base/os/clock.h"
 #include "executor/memory.h"
 #include "kv/saved_states.h"
+#include "speculate/rounds.h"
 
 /* The draft model's KV pages get this fraction of the device's memory. */
 enum { DRAFTER_MEMORY_SHARE = 8 };
@@ -46,7 +47,7 @@ static bool add_rows(kerf_draft_model *self, kerf_draft *draft, uint32_t end) {
     const bool is_guess = end > draft->count;
     uint32_t rows = KERF_MIN(end - position, executor->options.chunk - self->rows);
     if (!is_guess) rows = kerf_saved_states_cut(sequence, &self->kv, rows);
-    for (uint32_t i = 0; i < rows; i++)
+    for (uint32_t i = 0; i < rows && !is_guess; i++)
         state->unreadable |= (uint32_t)draft->tokens[position + i] >= executor->graph.vocabulary;
     if (rows == 0 || state->unreadable || !kerf_sequence_grow(sequence, &self->kv, state->guessed + rows) ||
         !take_slot(&self->kv, &sequence->state, rows, is_guess))
@@ -59,64 +60,60 @@ static bool add_rows(kerf_draft_model *self, kerf_draft *draft, uint32_t end) {
     return position + rows == end;
 }
 
-static void fill_round(kerf_draft_model *self, const kerf_draft_batch *batch, uint32_t round) {
+static kerf_status run_rows(kerf_draft_model *self, bool is_early, kerf_error *err) {
+    const kerf_step body = {self->rows, is_early ? NULL : self->tokens, self->spans, self->count,
+                            .never_waits = is_early};
+    self->mode = self->rows > self->count ? KERF_MODE_PREFILL : KERF_MODE_DRAFT;
+    return self->count ? kerf_executor_run(self->drafter.executor, KERF_BODY, self->mode, body, err) : KERF_OK;
+}
+
+static kerf_status run_epilogue(kerf_drafter *drafter, kerf_step step, kerf_error *err) {
+    return kerf_executor_run(drafter->executor, KERF_EPILOGUE, ((kerf_draft_model *)drafter)->mode, step, err);
+}
+
+/* These rows are guesses, which must not reach the cache yet. */
+static kerf_status run_guesses(kerf_drafter *drafter, kerf_draft_round *next, kerf_error *err) {
+    kerf_draft_model *self = (kerf_draft_model *)drafter;
+    self->count = self->rows = 0;
+    pthread_mutex_lock(&self->lock);
+    for (uint32_t i = 0; i < next->count && add_rows(self, next->drafts[i], next->drafts[i]->count + next->round); i++)
+        ((sequence_state *)next->drafts[i]->state)->guessed++;
+    pthread_mutex_unlock(&self->lock);
+    next->count = self->count;
+    return run_rows(self, next->is_early, err);
+}
+
+/* Runs the requests' own tokens that the draft model lacks. `last_rows` gets the row of each draft's last. */
+static kerf_status catch_up(uint32_t *last_rows, kerf_draft_model *self, const kerf_draft_batch *batch,
+                            kerf_error *err) {
     self->count = self->rows = 0;
     pthread_mutex_lock(&self->lock);
     for (uint32_t i = 0; i < batch->count; i++) {
         kerf_draft *draft = batch->drafts[i];
-        if (draft->proposal.length > round && !add_rows(self, draft, draft->count + round))
-            draft->proposal.length = round;
+        if (draft->proposal.length > 0 && !add_rows(self, draft, draft->count)) draft->proposal.length = 0;
+        last_rows[i] = self->rows - 1;
     }
     pthread_mutex_unlock(&self->lock);
-}
-
-static kerf_status run_epilogue(kerf_drafter *drafter, uint32_t first, kerf_step step, kerf_error *err) {
-    const kerf_draft_model *self = (kerf_draft_model *)drafter;
-    step.gather = self->gather + first;
-    return kerf_executor_run(drafter->executor, KERF_EPILOGUE, self->mode, step, err);
-}
-
-static kerf_status run_round(kerf_draft_model *self, uint32_t round, kerf_error *err) {
-    const kerf_step body = {self->rows, self->tokens, self->spans, .span_count = self->count};
-    self->mode = self->rows > self->count ? KERF_MODE_PREFILL : KERF_MODE_DRAFT;
-    KERF_TRY(kerf_executor_run(self->drafter.executor, KERF_BODY, self->mode, body, err));
-    kerf_draft *drafts[KERF_VERIFY_ROWS];
-    kerf_draft_batch drawing = {drafts, .sampler = &self->sampler};
-    for (uint32_t i = 0, end = 0; i < self->count; i++) {
-        end += self->spans[i].rows;
-        if (self->drafts[i]->proposal.length <= round) continue;
-        drafts[drawing.count] = self->drafts[i];
-        self->gather[drawing.count++] = end - 1;
-    }
-    return kerf_drafter_sample(&self->drafter, run_epilogue, &drawing, round, err);
-}
-
-/* The first round's rows are the request's own tokens. Later ones are guesses, which must not reach the cache yet. */
-static void keep_round(kerf_draft_model *self, uint32_t round) {
+    KERF_TRY(run_rows(self, false, err));
     pthread_mutex_lock(&self->lock);
-    for (uint32_t i = 0; i < self->count; i++) {
-        sequence_state *state = self->drafts[i]->state;
-        if (round == 0)
-            kerf_sequence_advance(&state->sequence, &self->kv, self->spans[i].rows);
-        else
-            state->guessed++;
-    }
+    for (uint32_t i = 0; i < self->count; i++)
+        kerf_sequence_advance(&((sequence_state *)self->drafts[i]->state)->sequence, &self->kv, self->spans[i].rows);
     pthread_mutex_unlock(&self->lock);
+    return KERF_OK;
 }
 
 static kerf_status propose(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *err) {
+    static const kerf_draft_network network = {run_epilogue, run_guesses};
     kerf_draft_model *self = (kerf_draft_model *)drafter;
-    for (uint32_t round = 0;; round++) {
-        fill_round(self, batch, round);
-        if (self->count == 0) return KERF_OK;
-        const uint64_t start_ns = kerf_now_ns();
-        KERF_TRY(run_round(self, round, err));
-        /* After a draft that was wholly accepted, the draft model is two rows behind. A round of more rows is catching
-           up on a prompt, and says nothing of what drafting costs. */
-        if (self->rows <= 2 * self->count)
-            kerf_draft_cost_observe_round(batch->cost, batch->count, kerf_now_ns() - start_ns);
-        keep_round(self, round);
-    }
+    const uint64_t start_ns = kerf_now_ns();
+    uint32_t last_rows[KERF_VERIFY_ROWS];
+    KERF_TRY(catch_up(last_rows, self, batch, err));
+    /* After a draft that was wholly accepted, the draft model is two rows behind. A round of more rows is catching up
+       on a prompt, and says nothing of what drafting costs. */
+    const bool is_usual = self->rows <= 2 * self->count;
+    kerf_draft_batch own = *batch;
+    own.sampler = &self->sampler;
+    return kerf_draft_rounds_run(drafter, &network, &own, last_rows, is_usual ? start_ns : 0, err);
 }
 
 static void accept(kerf_drafter *drafter, kerf_draft *draft, uint32_t accepted) {
@@ -177,9 +174,10 @@ static kerf_status open_on(kerf_draft_model *self, kerf_engine_options options, 
                            uint64_t kv_bytes, kerf_error *err) {
     options.kv_bytes = options.kv_bytes ? KERF_MIN(options.kv_bytes, kv_bytes) : kv_bytes;
     KERF_TRY(kerf_executor_open(&self->drafter.executor, self->model->checkpoint, &options, setup, err));
-    self->drafter.executor->modes = KERF_DRAFT_MODES;
-    return kerf_executor_prepare(self->drafter.executor, &(kerf_observer){options.log, options.progress, options.user},
-                                 err);
+    kerf_executor *executor = self->drafter.executor;
+    executor->modes = KERF_DRAFT_MODES;
+    executor->logit_rows = KERF_MIN(executor->options.max_sequences, KERF_DRAFTING_LIMIT);
+    return kerf_executor_prepare(executor, &(kerf_observer){options.log, options.progress, options.user}, err);
 }
 
 /* A draft model goes whole on the first GPU. It moves none of the model's layers, which would change the bits, so where

@@ -19,7 +19,6 @@ typedef struct {
     uint32_t rows, count;
     kerf_span spans[KERF_VERIFY_ROWS];
     kerf_draft *drafts[KERF_VERIFY_ROWS]; /* one for each span */
-    uint32_t gather[KERF_VERIFY_ROWS];    /* the last row of each span that draws */
 } kerf_draft_model;
 
 extern const kerf_drafter_ops kerf_draft_model_ops;

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/exact_math.h"
-
 /* Only verified drafts teach the acceptance rate, so without drafts it creeps back to the prior, until one is tried. */
 static const float creep = 1.0F / 512;
 
@@ -43,46 +41,4 @@ void kerf_draft_learn(kerf_drafter *drafter, kerf_draft *draft, uint32_t accepte
     const uint32_t tried = draft->proposal.is_copied ? 0 : KERF_MIN(accepted + 1, draft->proposal.length);
     for (uint32_t i = 0; i < tried; i++) kerf_acceptance_observe(&draft->acceptance, i < accepted);
     if (tried == 0) draft->acceptance.rate += (drafter->prior - draft->acceptance.rate) * creep;
-}
-
-static kerf_status sample_rows(kerf_drafter *drafter, kerf_draft_epilogue *run, const kerf_draft_batch *batch,
-                               uint32_t round, uint32_t first, kerf_error *err) {
-    kerf_sampler *sampler = batch->sampler;
-    kerf_draft *const *drafts = batch->drafts + first;
-    kerf_draw draws[KERF_LOGIT_ROWS];
-    kerf_device_draw device_draws[KERF_LOGIT_ROWS];
-    int32_t drawn[KERF_LOGIT_ROWS];
-    bool delegated[KERF_LOGIT_ROWS];
-    kerf_step step = {KERF_MIN(batch->count - first, KERF_LOGIT_ROWS), .drawn = drawn, .drawable = sampler->row.count,
-                      .banned = sampler->banned, .banned_count = sampler->banned_count};
-    sampler->change_count = 0;
-    for (uint32_t i = 0; i < step.rows; i++) {
-        draws[i] = drafts[i]->draw_at(drafts[i]->request, drafts[i]->count + round);
-        device_draws[i] = (kerf_device_draw){.is_greedy = true};
-        delegated[i] =
-            drafter->executor->head->device->draws && kerf_sampler_delegate(&device_draws[i], sampler, &draws[i]);
-        if (delegated[i]) step.draws = device_draws;
-    }
-    KERF_TRY(run(drafter, first, step, err));
-    for (uint32_t i = 0; i < step.rows; i++) {
-        if (!delegated[i]) {
-            const bool is_finite = kerf_sampler_load(sampler, kerf_executor_logits(drafter->executor, i));
-            drawn[i] = is_finite ? kerf_sampler_draw(sampler, &draws[i]) : -1;
-        }
-        if ((uint32_t)drawn[i] < drafts[i]->vocabulary)
-            drafts[i]->tokens[drafts[i]->count + round] = drawn[i];
-        else
-            drafts[i]->proposal.length = round;
-    }
-    return KERF_OK;
-}
-
-kerf_status kerf_drafter_sample(kerf_drafter *drafter, kerf_draft_epilogue *run, const kerf_draft_batch *batch,
-                                uint32_t round, kerf_error *err) {
-    const fenv_t saved = kerf_float_mode_enter();
-    kerf_status status = KERF_OK;
-    for (uint32_t first = 0; first < batch->count && status == KERF_OK; first += KERF_LOGIT_ROWS)
-        status = sample_rows(drafter, run, batch, round, first, err);
-    kerf_float_mode_leave(&saved);
-    return status;
 }

@@ -84,6 +84,11 @@ void kerf_draft_free(kerf_draft *draft, const kerf_drafter *drafter);
    a drafter that has a network always uses it. */
 void kerf_draft_offer(kerf_draft *draft, kerf_drafter *drafter, const kerf_draft_cost *cost);
 
+/* After that: whether the sequence will have no draft one token later, whatever that token is. */
+static inline bool kerf_draft_is_ruled_out_next(const kerf_draft *draft, const kerf_drafter *drafter) {
+    return drafter && !drafter->ops->offer && draft->ngram->seen == draft->count && draft->ngram->ends_with_new;
+}
+
 /* The rest is for drafters that run a network, one round for each token. */
 
 /* Sets the proposal's chances from the sequence's acceptance rate. */
@@ -91,13 +96,5 @@ void kerf_draft_expect(kerf_draft *draft);
 
 /* An `accept` that only updates that rate. */
 void kerf_draft_learn(kerf_drafter *drafter, kerf_draft *draft, uint32_t accepted);
-
-/* Runs the drafter's epilogue for `step.rows` of a round's sequences, from the one with the index `first`. */
-typedef kerf_status kerf_draft_epilogue(kerf_drafter *drafter, uint32_t first, kerf_step step, kerf_error *err);
-
-/* Draws token `round` of each draft with its request's own settings and random number, so that logits which nearly
-   agree with the model's mostly give the model's token. A draft that gets no token ends there. */
-kerf_status kerf_drafter_sample(kerf_drafter *drafter, kerf_draft_epilogue *run, const kerf_draft_batch *batch,
-                                uint32_t round, kerf_error *err);
 
 #endif

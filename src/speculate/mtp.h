@@ -8,10 +8,12 @@
 
 #include "speculate/drafter.h"
 
-/* A draft's `state`: the head's hidden state for the next token, as of when the sequence had `count` tokens. */
+/* A draft's `state`. The head's hidden state for the next token stays on the device, in the output of the body that
+   followed a step, and so lasts only until the next step. */
 typedef struct {
-    uint32_t count;
-    float hidden[];
+    uint64_t step;
+    uint32_t row;
+    uint32_t count; /* of the sequence's tokens after that step */
 } kerf_mtp_state;
 
 kerf_status kerf_mtp_open(kerf_drafter **out, kerf_executor *executor, const kerf_checkpoint *checkpoint,

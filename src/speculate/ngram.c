@@ -55,7 +55,10 @@ void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count,
             kerf_acceptance_observe(&ngram->acceptance[class_of(ngram->matched)], right);
             ngram->matched = right ? ngram->matched + 1 : 0;
         }
-        ngram->seen++;
+        const uint32_t token = (uint32_t)tokens[ngram->seen++];
+        uint64_t *word = &ngram->occurred[token / 64 % KERF_OCCURRED_WORDS];
+        ngram->ends_with_new = !(*word >> token % 64 & 1);
+        *word |= (uint64_t)1 << token % 64;
         index_end(ngram, tokens, ngram->seen >= prompt_count && ngram->matched < MATCH_LIMIT);
     }
 }

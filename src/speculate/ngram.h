@@ -4,7 +4,7 @@
 
 #include "speculate/cost.h"
 
-enum { KERF_MATCH_CLASSES = 7 };
+enum { KERF_MATCH_CLASSES = 7, KERF_OCCURRED_WORDS = 1024 };
 
 typedef struct {
     uint32_t mask;
@@ -12,7 +12,9 @@ typedef struct {
     uint32_t source, matched; /* the `matched` tokens before `source` equal the last ones seen; 0 for no match */
     /* By the length of the match. Every token of the reply tests a guess, drafted or not, so these are learned free. */
     kerf_acceptance acceptance[KERF_MATCH_CLASSES];
-    uint32_t slots[]; /* by an n-gram's hash, the position after its latest occurrence; or 0 */
+    uint64_t occurred[KERF_OCCURRED_WORDS]; /* a bit for each token seen, which other tokens may share */
+    bool ends_with_new; /* the last token is the first of its kind, so whatever comes next, nothing will match */
+    uint32_t slots[];   /* by an n-gram's hash, the position after its latest occurrence; or 0 */
 } kerf_ngram;
 
 /* The caller frees it. NULL if memory runs out. */

@@ -30,8 +30,8 @@ static bool is_all_on(const kerf_executor *executor, kerf_backend backend) {
     return true;
 }
 
-/* A head's hidden states pass through the host after every step. A CPU gets that for nothing, and on CUDA it takes a
-   small part of a step that reads this much. A shape alone does not say whether the model has a head. */
+/* With a head, no step is launched early, and each has a few more launches. On CUDA that is a small part only of a step
+   that reads this much. A shape alone does not say whether the model has a head. */
 static bool may_take_head(const kerf_executor *executor, const kerf_model *model, const kerf_engine_options *options) {
     static const double long_step_bytes = 4e9;
     if (!executor->graph.circuit_has_draft_head || executor->split || options->draft_length ||

@@ -83,7 +83,6 @@ int cuMemcpyDtoHAsync(void *to, kerf_cuda_address from, size_t bytes, void *stre
     return 0;
 }
 int cuMemcpyDtoDAsync(kerf_cuda_address to, kerf_cuda_address from, size_t bytes, void *stream) { return 0; }
-int cuMemcpy2DAsync(const kerf_cu_copy *copy, void *stream) { return 0; }
 int cuMemsetD8Async(kerf_cuda_address to, unsigned char value, size_t bytes, void *stream) { return 0; }
 
 int cuStreamCreate(void **out, unsigned flags) { return is_opening = true, give_handle(out); }
@@ -100,8 +99,11 @@ int cuStreamEndCapture(void *stream, void **out) { return is_capturing = false, 
 int cuGraphInstantiateWithFlags(void **out, void *graph, unsigned long long flags) {
     return stub.refuses_graphs ? refuse() : give_handle(out);
 }
+int cuGraphUpload(void *graph, void *stream) { return 0; }
 int cuGraphLaunch(void *graph, void *stream) {
-    return stub.refuses_graph_launches ? refuse() : (stub.graph_launches++, 0);
+    if (stub.refuses_graph_launches) return refuse();
+    stub.graph_launches++;
+    return 0;
 }
 int cuGraphDestroy(void *graph) { return 0; }
 int cuGraphExecDestroy(void *graph) { return 0; }
@@ -114,7 +116,8 @@ int cuModuleUnload(void *module) { return 0; }
 int cuModuleGetFunction(void **out, void *module, const char *name) { return give_handle(out); }
 int cuFuncSetAttribute(void *function, int attribute, int value) { return 0; }
 int cuLaunchKernelEx(const kerf_cu_launch *launch, void *function, const void **parameters, void **extra) {
-    return stub.launches += !is_capturing, 0;
+    stub.launches += !is_capturing;
+    return 0;
 }
 int cuTensorMapEncodeTiled(void *map, int type, unsigned rank, kerf_cuda_address address, const uint64_t *sizes,
                            const uint64_t *strides, const unsigned *box, const unsigned *steps, int interleave,

@@ -20,8 +20,9 @@ typedef struct {
     stub_card cards[STUB_CARDS];
     bool refuses_graphs, refuses_graph_launches; /* for lack of memory */
     bool refuses_models;                         /* their code fails to load, though the probe's does not */
-    size_t allocations, graph_launches, refusals;
-    size_t launches; /* outside graphs */
+    size_t allocations, refusals;
+    _Atomic size_t graph_launches;
+    _Atomic size_t launches; /* outside graphs */
     /* Gives the probe's results, which are downloaded before any host memory is pinned; or NULL to give zeros. */
     void (*answer_probe)(void *out);
 } stub_driver;

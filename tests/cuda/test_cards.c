@@ -106,15 +106,23 @@ TEST(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for) {
     assert_said("warning: the context is");
 }
 
-/* The weights of this hybrid leave 25 GB, and a slot takes 170 MB. */
+/* This has slots as large as the 27B's 170 MB, and the 25 GB that its weights leave of a card of 80. Each sequence of
+   the benchmark holds one slot for its context, and runs in another. */
 TEST(each_sequence_gets_two_slots_if_the_context_leaves_room) {
-    kerf_model *hybrid = test_model_open(SHAPE("qwen3.5-27b"));
-    plug(1, 81000, 0);
-    kerf_engine *engine = open_with(hybrid, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .context = 1024});
-    const kerf_workspace *workspace = &engine->executor->head->workspace;
-    assert_true(engine->info.fits);
-    assert_true(workspace->slots >= 2 * engine->info.max_sequences);
-    assert_true(workspace->pages[0] >= engine->info.max_sequences * 1024 / 32);
+    kerf_model *hybrid = test_model_open(test_write_text(
+        "hybrid/config.json",
+        "{\"model_type\": \"qwen3_5_text\", \"num_hidden_layers\": 8, \"hidden_size\": 32, \"intermediate_size\": 32, "
+        "\"vocab_size\": 300, \"num_attention_heads\": 32, \"num_key_value_heads\": 32, \"head_dim\": 256, "
+        "\"linear_num_key_heads\": 16, \"linear_num_value_heads\": 384, \"torch_dtype\": \"bfloat16\"}"));
+    plug(1, 25000, 0);
+    kerf_engine *engine = open_with(hybrid, (kerf_engine_options){.context = 1024, .max_sequences = 32});
+    assert_in_range(engine->info.state_bytes, 170e6, 190e6);
+    assert_true(engine->executor->head->workspace.pages[0] >= 32 * 1024 / 32);
+    kerf_bench_report *report = NULL;
+    const kerf_bench_options work = {sizeof work, .prompt = 512, .generate = 40,
+                                     .batch = 32, .depth = 128,  .repeats = 1};
+    assert_ok(kerf_bench(&report, engine, &work, &err));
+    kerf_bench_report_free(report);
     kerf_engine_free(engine);
     kerf_model_free(hybrid);
 }
@@ -361,6 +369,16 @@ TEST(a_step_with_no_memory_for_its_graph_makes_the_launches_itself) {
     }
 }
 
+TEST(a_split_by_rows_gives_each_card_one_graph_for_each_section) {
+    plug(2, 8188, 0);
+    kerf_engine *engine = open_with(model, (kerf_engine_options){.split = "rows", .context = 64, .draft = "none"});
+    run_a_request(engine);
+    assert_int_equal(stub->graph_launches, test_engine_stats(engine).steps * 2 * KERF_SECTION_COUNT);
+    assert_int_equal(stub->launches, test_engine_stats(engine).steps * 2); /* the draws */
+    kerf_engine_free(engine);
+    assert_int_equal(stub->cards[0].used + stub->cards[1].used, 0);
+}
+
 TEST(peaks_are_measured_in_what_is_free) {
     plug(1, 8188, 7400);
     kerf_engine *engine = open_with(model, (kerf_engine_options){0});
@@ -407,6 +425,7 @@ int main(void) {
         cmocka_unit_test(an_integrated_card_and_the_host_have_one_budget),
         cmocka_unit_test(an_integrated_card_counts_the_page_cache_as_free_and_leaves_the_system_room),
         cmocka_unit_test(a_step_with_no_memory_for_its_graph_makes_the_launches_itself),
+        cmocka_unit_test(a_split_by_rows_gives_each_card_one_graph_for_each_section),
         cmocka_unit_test(peaks_are_measured_in_what_is_free),
         cmocka_unit_test(an_nvrtc_that_is_too_old_is_named_before_any_weights_load),
     };

@@ -49,7 +49,9 @@ static void read_state(float *out, const kerf_model *model, const char *device) 
     assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
     const kerf_mtp_state *head = request->draft.state;
     assert_int_equal(head->count, 101);
-    memcpy(out, head->hidden, 64 * sizeof *out);
+    static float hidden[32][64];
+    assert_ok(kerf_executor_fetch(engine->executor, KERF_BODY, head->row + 1, hidden, &err));
+    memcpy(out, hidden[head->row], sizeof *hidden);
     kerf_request_free(request);
     kerf_engine_free(engine);
 }
@@ -66,11 +68,11 @@ TEST(the_heads_state_is_near_the_cpus) {
 }
 
 /* At this temperature any logits give nearly the same draw for a position, so a random head is often right. */
-TEST(the_card_draws_the_drafts_that_the_host_would) {
+static void draft_on_card_and_host(const char *draft) {
     kerf_model *model = test_model_open(tiny_model_write("model", &with_head));
     test_known_make(replies, model, on("cuda", "none", 0));
     kerf_engine *plain = test_engine_open(model, on("cuda", "none", 0));
-    kerf_engine *engine = test_engine_open(model, on("cuda", "mtp", 3));
+    kerf_engine *engine = test_engine_open(model, on("cuda", draft, 3));
     for (test_known_reply *c = replies; c < replies + TEST_KNOWN_REPLIES; c++) {
         c->job.sampling = (kerf_sampling){sizeof c->job.sampling, KERF_GIVEN_SEED | KERF_GIVEN_TEMPERATURE, 1,
                                           .temperature = 100, .repetition_penalty = 1};
@@ -78,9 +80,9 @@ TEST(the_card_draws_the_drafts_that_the_host_would) {
     }
     uint64_t accepted[2];
     for (int draws = 0; draws < 2; draws++) {
-        engine->executor->head->device->draws = draws;
+        engine->speculation.drafter->executor->head->device->draws = draws;
         kerf_engine_clear_cache(engine);
-        test_known_run_all(replies, engine, "with the head's drafts");
+        test_known_run_all(replies, engine, draft);
         accepted[draws] = test_engine_stats(engine).accepted_tokens;
     }
     assert_true(accepted[0] > TEST_KNOWN_LENGTH);
@@ -88,6 +90,12 @@ TEST(the_card_draws_the_drafts_that_the_host_would) {
     kerf_engine_free(engine);
     kerf_engine_free(plain);
     kerf_model_free(model);
+}
+
+/* Only the card's rounds are queued early. */
+TEST(the_card_draws_the_drafts_that_the_host_would) {
+    draft_on_card_and_host("mtp");
+    draft_on_card_and_host(tiny_model_write("draft", &(tiny_model){.family = "lfm2", .type = KERF_BF16}));
 }
 
 TEST(check_finds_equal_bytes_and_the_planned_launches) {
@@ -102,8 +110,10 @@ TEST(check_finds_equal_bytes_and_the_planned_launches) {
     kerf_model_free(model);
 }
 
-int main(void) {
+/* An argument names the tests to run, with * for any letters. */
+int main(int argc, char **argv) {
     need_gpu();
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_rejection_at_any_position_changes_nothing),
         cmocka_unit_test(the_heads_state_is_near_the_cpus),

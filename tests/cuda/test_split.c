@@ -1,4 +1,6 @@
 /* One model on the card twice over, and on the card and the CPU. */
+#include <stdlib.h>
+
 #include "cuda/gpu.h"
 #include "support/engine_run.h"
 
@@ -63,6 +65,13 @@ TEST(a_split_by_rows_gives_the_bytes_of_one_card) {
     assert_same(&sparse, one, 1, two, 3);
 }
 
+TEST(rows_also_pass_through_pinned_memory) {
+    setenv("KERF_CUDA_PEER_ACCESS", "0", 1);
+    assert_same(&dense, (kerf_engine_options){.device = "cuda"}, 1,
+                (kerf_engine_options){.device = "cuda:0,cuda:0,cuda:0", .split = "rows"}, 3);
+    unsetenv("KERF_CUDA_PEER_ACCESS");
+}
+
 TEST(a_draft_changes_nothing) {
     const kerf_engine_options plain = {.device = "cuda", .gpu_layers = "2"};
     kerf_engine_options drafted = plain;
@@ -71,6 +80,8 @@ TEST(a_draft_changes_nothing) {
     tiny_model headed = hybrid;
     headed.draft_head = true, drafted.draft = "mtp";
     assert_same(&headed, plain, 2, drafted, 2);
+    drafted.device = "cuda:0,cuda:0", drafted.gpu_layers = NULL, drafted.split = "rows";
+    assert_same(&headed, (kerf_engine_options){.device = "cuda"}, 1, drafted, 2);
 }
 
 static void keep_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
@@ -125,6 +136,8 @@ static void check(const tiny_model *tiny, kerf_engine_options options) {
 
 TEST(check_finds_equal_bytes) {
     check(&dense, (kerf_engine_options){.device = "cuda:0,cuda:0", .gpu_layers = "1,2"});
+    check(&dense, (kerf_engine_options){.device = "cuda:0,cuda:0", .split = "rows"});
+    check(&hybrid, (kerf_engine_options){.device = "cuda:0,cuda:0", .split = "rows"});
     check(&sparse, (kerf_engine_options){.device = "cuda", .cpu_experts = "2"});
     check(&hybrid, (kerf_engine_options){.device = "cuda", .gpu_layers = "2"});
 }
@@ -162,6 +175,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(a_small_card_takes_what_fits),
         cmocka_unit_test(a_split_by_rows_gives_the_bytes_of_one_card),
+        cmocka_unit_test(rows_also_pass_through_pinned_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

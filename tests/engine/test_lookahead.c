@@ -6,26 +6,30 @@
 
 enum { JOBS = 24, VOCABULARY = 320, REPLY = 90, ONE_FAILS_IN = 400 };
 
-static struct card {
+/* A device's `ops` lead to it. */
+typedef struct {
     kerf_device_ops ops;
     const kerf_device_ops *cpu;
     int32_t drawn[KERF_LOGIT_ROWS];
     uint32_t choices;          /* among which it draws; few make the text repeat itself */
     uint32_t queued, discards; /* bodies with no tokens; epilogues that left some of such a body's rows out */
-    uint32_t queued_rows, logits_node;
-} card;
+    uint32_t queued_rows;
+} fake_card;
+
+static fake_card card, drafting_card;
 
 /* Every bit of the logits decides the token, and now and then they count as not finite. */
 static kerf_status run_epilogue(kerf_device *device, const kerf_program *program, const kerf_step *step,
                                 kerf_group_range range, kerf_error *err) {
-    card.discards += step->rows < card.queued_rows;
-    KERF_TRY(card.cpu->submit(device, program, step, range, err));
-    for (uint32_t row = 0; row < KERF_LOGIT_ROWS; row++) card.drawn[row] = 0;
+    fake_card *self = (fake_card *)device->ops;
+    const uint32_t logits = kerf_graph_output(program->plan->graph, KERF_EPILOGUE, KERF_IO_LOGITS);
+    self->discards += step->rows < self->queued_rows;
+    KERF_TRY(self->cpu->submit(device, program, step, range, err));
+    for (uint32_t row = 0; row < KERF_LOGIT_ROWS; row++) self->drawn[row] = 0;
     for (uint32_t row = 0; step->draws && row < step->rows; row++) {
-        const uint64_t hash =
-            XXH3_64bits(card.cpu->read(device, program, card.logits_node, row), VOCABULARY * sizeof(float));
-        card.drawn[row] = hash % ONE_FAILS_IN == 0 ? -1 : (int32_t)((hash >> 32) % card.choices);
-        if (step->drawn) step->drawn[row] = card.drawn[row];
+        const uint64_t hash = XXH3_64bits(self->cpu->read(device, program, logits, row), VOCABULARY * sizeof(float));
+        self->drawn[row] = hash % ONE_FAILS_IN == 0 ? -1 : (int32_t)((hash >> 32) % self->choices);
+        if (!step->never_waits) step->drawn[row] = self->drawn[row];
     }
     return KERF_OK;
 }
@@ -33,32 +37,39 @@ static kerf_status run_epilogue(kerf_device *device, const kerf_program *program
 static kerf_status run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_group_range range,
                        kerf_error *err) {
     if (step->gather) return run_epilogue(device, program, step, range, err);
+    fake_card *self = (fake_card *)device->ops;
     int32_t tokens[KERF_LOGIT_ROWS];
     kerf_step whole = *step;
-    card.queued_rows = step->tokens ? 0 : step->rows;
-    for (uint32_t row = 0; row < card.queued_rows; row++) tokens[row] = KERF_MAX(card.drawn[row], 0);
-    if (!step->tokens) whole.tokens = tokens, card.queued++;
-    return card.cpu->submit(device, program, &whole, range, err);
+    self->queued_rows = step->tokens ? 0 : step->rows;
+    for (uint32_t row = 0; row < self->queued_rows; row++) tokens[row] = KERF_MAX(self->drawn[row], 0);
+    if (!step->tokens) whole.tokens = tokens, self->queued += range.first == 0;
+    return self->cpu->submit(device, program, &whole, range, err);
 }
 
 static const void *read_row(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
     static const float not_finite[VOCABULARY] = {NAN};
-    return card.drawn[row] < 0 ? not_finite : card.cpu->read(device, program, node, row);
+    const fake_card *self = (const fake_card *)device->ops;
+    return self->drawn[row] < 0 ? not_finite : self->cpu->read(device, program, node, row);
 }
 
 static kerf_status wait_for(kerf_device *device, const kerf_step *step, kerf_error *err) {
-    (void)device, (void)err;
-    if (step->draws) memcpy(step->drawn, card.drawn, step->rows * sizeof *step->drawn);
+    (void)err;
+    if (step->draws) memcpy(step->drawn, ((const fake_card *)device->ops)->drawn, step->rows * sizeof *step->drawn);
     return KERF_OK;
+}
+
+static void stand_in(fake_card *self, kerf_device *device, bool queues, uint32_t choices) {
+    *self = (fake_card){*device->ops, device->ops, .choices = choices};
+    self->ops.submit = run, self->ops.read = read_row, self->ops.wait = queues ? wait_for : NULL;
+    device->ops = &self->ops, device->draws = true;
 }
 
 static kerf_engine *open_on_card(const kerf_model *model, kerf_engine_options options, bool queues, uint32_t choices) {
     kerf_engine *engine = test_engine_open(model, options);
-    kerf_device *device = engine->executor->head->device;
-    card = (struct card){*device->ops, device->ops, .choices = choices};
-    card.ops.submit = run, card.ops.read = read_row, card.ops.wait = queues ? wait_for : NULL;
-    device->ops = &card.ops, device->draws = true;
-    card.logits_node = engine->executor->head->graph.section_start[KERF_EPILOGUE + 1] - 1;
+    const kerf_drafter *drafter = engine->speculation.drafter;
+    stand_in(&card, engine->executor->head->device, queues, choices);
+    if (drafter && drafter->executor && !drafter->guest)
+        stand_in(&drafting_card, drafter->executor->head->device, queues, choices);
     return engine;
 }
 
@@ -216,12 +227,73 @@ static void draft_or_look_ahead(const char *family) {
 
 TEST(it_makes_way_for_promising_drafts) { draft_or_look_ahead("llama"), draft_or_look_ahead("lfm2"); }
 
+enum { FEW = 6 };
+
+/* Of FEW jobs at once. */
+static kerf_engine_stats run_few(test_result *out, kerf_engine *engine) {
+    kerf_request *requests[FEW];
+    for (uint32_t i = 0; i < FEW; i++) {
+        jobs[i].options.flags = KERF_REQUEST_IGNORE_EOS, jobs[i].options.max_tokens = 30 + 3 * i;
+        requests[i] = test_submit(engine, jobs[i].options);
+    }
+    for (uint32_t i = 0; i < FEW; i++) test_collect(&out[i], requests[i], KERF_FOREVER);
+    const kerf_engine_stats stats = test_engine_stats(engine);
+    kerf_engine_free(engine);
+    return stats;
+}
+
+/* With two tokens to choose from, every bit of a drafter's logits decides how many of its tokens are accepted. */
+TEST(a_drafters_rounds_are_queued_early_and_give_the_same_drafts) {
+    const tiny_model headed = {"qwen3_5", .draft_head = true};
+    kerf_model *model = test_model_open(tiny_model_write("headed", &headed));
+    const char *const drafts[] = {"mtp", tiny_model_write("draft", &(tiny_model){.family = "lfm2"})};
+    memset(results, 0, sizeof results);
+    make_jobs(false);
+    run_few(results[0], open_on_card(model, (kerf_engine_options){.draft = "none"}, false, 2));
+    for (size_t d = 0; d < KERF_COUNT(drafts); d++) {
+        kerf_engine_stats stats[2];
+        for (int queues = 0; queues < 2; queues++) {
+            const kerf_engine_options options = {.draft = drafts[d], .draft_length = 4, .max_sequences = FEW};
+            stats[queues] = run_few(results[1], open_on_card(model, options, queues, 2));
+            require_same_results(drafts[d]);
+        }
+        assert_true((d ? drafting_card : card).queued > 2 * stats[1].steps);
+        assert_in_range(stats[0].accepted_tokens, 10 * FEW, stats[0].drafted_tokens / 2);
+        assert_int_equal(stats[1].drafted_tokens, stats[0].drafted_tokens);
+        assert_int_equal(stats[1].accepted_tokens, stats[0].accepted_tokens);
+    }
+    kerf_model_free(model);
+}
+
+/* A draft model as large as the model never pays. N-grams are said to promise much, so they let a step be queued only
+   after a token that is new. */
+TEST(steps_that_will_have_no_drafts_are_queued_early) {
+    kerf_model *model = open_model("llama", 0);
+    const kerf_engine_options options[] = {
+        {.draft = "none"}, {.draft = model->info.path}, {.draft_length = 3, .draft = "ngram"}};
+    make_jobs(false);
+    memset(results, 0, sizeof results);
+    for (size_t i = 0; i < KERF_COUNT(options); i++) {
+        kerf_engine *engine = open_on_card(model, options[i], i > 0, VOCABULARY);
+        kerf_batch *batch = &engine->scheduler->batch;
+        if (i == 1) batch->draft_cost.round = batch->draft_cost.round_prior = 100;
+        if (i == 2) batch->lookahead.expected_draft_gain = 1e9F;
+        test_collect(results[i > 0], test_submit(engine, jobs[0].options), KERF_FOREVER);
+        const uint64_t steps = test_engine_stats(engine).steps;
+        if (i > 0) assert_in_range(card.queued, steps / 2, i == 1 ? steps : steps - 10), require_same_results("idle");
+        kerf_engine_free(engine);
+    }
+    kerf_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_that_end_fail_or_arrive_change_no_reply),
         cmocka_unit_test(nor_do_requests_that_are_parked),
         cmocka_unit_test(the_cache_holds_the_same_pages_and_states),
         cmocka_unit_test(it_makes_way_for_promising_drafts),
+        cmocka_unit_test(a_drafters_rounds_are_queued_early_and_give_the_same_drafts),
+        cmocka_unit_test(steps_that_will_have_no_drafts_are_queued_early),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,25 +17,36 @@ static test_result result;
 static uint64_t states[TEST_KNOWN_REPLIES][TEST_MOST_TOKENS];
 static uint32_t compared, differing, modes;
 
-static void note_states(void *user, const kerf_timed_groups *timed) {
-    const kerf_engine *engine = user;
-    const kerf_batch *batch = &engine->scheduler->batch;
-    modes |= 1U << timed->plan->mode;
-    if (timed->plan->graph != &engine->executor->head->graph || timed->plan->section != KERF_BODY) return;
+static const kerf_drafter_ops *head_ops;
+static kerf_drafter_ops watching_ops;
+
+static kerf_status note_states(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *error) {
+    static float hidden[TEST_MOST_TOKENS * TEST_KNOWN_REPLIES][32];
+    KERF_TRY(head_ops->follow(drafter, batch, error));
     for (uint32_t i = 0; i < batch->count; i++) {
-        const kerf_request *r = batch->requests[i];
+        const kerf_request *r = batch->drafts[i]->request;
         const kerf_mtp_state *head = r->draft.state;
-        if (head->count == 0) continue;
+        if (head->count != r->count || batch->spans[i].position + r->draft.kept_rows + 1 != r->count) continue;
+        KERF_TRY(kerf_executor_fetch(drafter->executor, KERF_BODY, head->row + 1, hidden, error));
         uint64_t *known = &states[(const test_known_reply *)r->options.user - replies][head->count];
-        const uint64_t hash = XXH3_64bits(head->hidden, dense.hidden * sizeof(float));
+        const uint64_t hash = XXH3_64bits(hidden[head->row], sizeof *hidden);
         compared += *known != 0;
         differing += *known != 0 && *known != hash;
         *known = hash;
     }
+    return KERF_OK;
+}
+
+static void note_mode(void *user, const kerf_timed_groups *timed) {
+    (void)user;
+    modes |= 1U << timed->plan->mode;
 }
 
 static kerf_engine *watch(kerf_engine *engine) {
-    engine->executor->tracer = (kerf_tracer){note_states, engine};
+    kerf_drafter *drafter = engine->speculation.drafter;
+    head_ops = drafter->ops, watching_ops = *head_ops, watching_ops.follow = note_states;
+    drafter->ops = &watching_ops;
+    engine->executor->tracer = (kerf_tracer){.ran = note_mode};
     compared = modes = 0;
     return engine;
 }

@@ -70,7 +70,8 @@ static kerf_status unroll_head(kerf_builder *b, const void *handover) {
     const uint32_t width = hidden_width(handover, KERF_EPILOGUE);
     KERF_TRY(unroll_body(b, width));
 
-    uint32_t x = kerf_add_input(b, KERF_OP_RECEIVE, width, (int)graph->layers, head_of(b));
+    uint32_t x = kerf_add_input(b, KERF_OP_GATHER, width, (int)graph->layers, head_of(b));
+    b->nodes[x].graph_output = KERF_IO_HIDDEN;
     KERF_TRY(add_list(&x, b, NULL, "epilogue", (int)graph->layers));
     return kerf_end_section(b, KERF_EPILOGUE, x, KERF_IO_LOGITS);
 }

@@ -66,6 +66,10 @@ static kerf_status note_downloads(kerf_gpu *gpu, kerf_error *err) {
 
 static kerf_status await_downloads(kerf_gpu *gpu, kerf_error *err) { return CALL(EventSynchronize, CUDA->downloaded); }
 
+static kerf_status copy(kerf_gpu *gpu, kerf_gpu_address to, kerf_gpu_address from, size_t bytes, kerf_error *err) {
+    return CALL(MemcpyDtoDAsync, to, from, bytes, CUDA->stream);
+}
+
 static kerf_status fill(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err) {
     return CALL(MemsetD8Async, to, value, bytes, CUDA->stream);
 }
@@ -106,6 +110,8 @@ static kerf_status end_recording(kerf_gpu *gpu, void **out, kerf_error *err) {
     void *graph = NULL;
     kerf_status status = CALL(StreamEndCapture, CUDA->stream, &graph);
     if (status == KERF_OK && out) status = CALL(GraphInstantiateWithFlags, out, graph, 0);
+    /* Its first launch would do this, while another card may be waiting for it. */
+    if (status == KERF_OK && out && CUDA->joined.specs) status = CALL(GraphUpload, *out, CUDA->stream);
     if (graph) CUDA->driver.GraphDestroy(graph);
     return status;
 }
@@ -124,9 +130,11 @@ static void close_cuda(kerf_device *device) {
     kerf_gpu_drop_recordings(&cuda->gpu); /* before the modules that they launch */
     for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
         if (kernel->module) driver->ModuleUnload(kernel->module);
-    void *const events[] = {cuda->draws_ended, cuda->downloaded, cuda->produced, cuda->gathered};
+    void *const events[] = {cuda->draws_ended, cuda->downloaded};
     for (size_t i = 0; i < KERF_COUNT(events); i++)
         if (events[i]) driver->EventDestroy(events[i]);
+    if (cuda->joined.host_inbox) driver->MemFreeHost(cuda->joined.host_inbox);
+    kerf_gpu_free(&cuda->gpu, &cuda->joined.memory);
     kerf_gpu_free(&cuda->gpu, &cuda->partials);
     kerf_gpu_free(&cuda->gpu, &cuda->universal.partials);
     kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
@@ -145,7 +153,7 @@ static const kerf_gpu_ops ops = {
                .peaks = kerf_cuda_peaks,
                .adapter_bytes = kerf_cuda_adapter_bytes,
                .set_adapter = kerf_cuda_set_adapter,
-               .all_gather = kerf_cuda_all_gather,
+               .join = kerf_cuda_join,
                .allocate_host = allocate_host,
                .free_host = free_host,
                .close = close_cuda},
@@ -156,6 +164,7 @@ static const kerf_gpu_ops ops = {
     .allocate_scratch = allocate_scratch,
     .upload = upload,
     .download = download,
+    .copy = copy,
     .fill = fill,
     .await = await,
     .note_downloads = note_downloads,
@@ -171,6 +180,7 @@ static const kerf_gpu_ops ops = {
     .table_capacity = kerf_cuda_table_capacity,
     .write_table = kerf_cuda_write_table,
     .issue = kerf_cuda_issue,
+    .all_gather = kerf_cuda_all_gather,
     .stamp = kerf_cuda_stamp,
     .draw = kerf_cuda_draw_tokens,
     .await_draws = await_draws,

@@ -4,15 +4,19 @@
 
 #include "device/cuda/compiler.h"
 #include "device/cuda/driver.h"
+#include "device/cuda/kernels/all_gather.h"
 #include "device/gpu/universal/universal.h"
 
 typedef struct {
     kerf_gpu_kernel *kernel;
     uint32_t grid[3], threads;
     kerf_cuda_args args;
-    uint64_t tensor_map[16]; /* a matmul's second parameter */
-    bool has_clusters;       /* the blocks along the grid's first axis are one */
-    bool starts_alone;       /* it never overlaps the launch before it */
+    union {                      /* the second parameter */
+        uint64_t tensor_map[16]; /* a matmul's */
+        kerf_cuda_gather gather;
+    };
+    bool has_clusters; /* the blocks along the grid's first axis are one */
+    bool starts_alone; /* it never overlaps the launch before it */
 } kerf_cuda_launch;
 
 enum {
@@ -28,6 +32,16 @@ typedef struct {
     uint32_t blocks, awaited_blocks, earlier_blocks; /* of this phase so far, and of the two before */
     bool overlaps;                                   /* the next grid may start early */
 } kerf_cuda_phases;
+
+/* A card's part in a split by rows. */
+typedef struct {
+    const kerf_shard_spec *specs; /* NULL unless it has been joined */
+    kerf_shares shares;
+    kerf_cuda_gather args; /* but for those of one all_gather */
+    uint32_t blocks;
+    kerf_gpu_memory memory; /* its turns; and its inbox, if the others can write there */
+    void *host_inbox;       /* if not */
+} kerf_cuda_joined;
 
 typedef struct {
     union {
@@ -45,12 +59,12 @@ typedef struct {
     int card;
     void *context, *stream;
     void *draws_ended, *downloaded; /* events */
-    void *copies;              /* the stream of streamed weights; NULL until one is copied */
-    void *produced, *gathered; /* events: it has made its columns of the last all_gather, and taken the others' */
-    kerf_gpu_kernel *stamp, *draw, *read_memory, *multiply_add;
+    void *copies;                   /* the stream of streamed weights; NULL until one is copied */
+    kerf_gpu_kernel *stamp, *draw, *all_gather, *read_memory, *multiply_add;
     kerf_gpu_memory partials, arrivals; /* where blocks that share a sum leave their parts, and count them */
     size_t draw_offset;                 /* of the table that draws read, in the step's */
     kerf_cuda_phases phases;
+    kerf_cuda_joined joined;
 
     kerf_gpu_memory adapters[KERF_DEVICE_ADAPTERS + 1]; /* by number */
     bool is_adapted;                                    /* some row of the last body has an adapter */
@@ -66,7 +80,9 @@ kerf_status kerf_cuda_find_card(kerf_cuda *cuda, const char *name, kerf_error *e
 size_t kerf_cuda_list(kerf_identity *out, size_t capacity);
 
 /* gather.c */
-kerf_status kerf_cuda_all_gather(const kerf_gather *gather, kerf_error *err);
+kerf_status kerf_cuda_join(kerf_device *const *devices, const kerf_shard_spec *specs, kerf_shares shares,
+                           kerf_error *err);
+kerf_status kerf_cuda_all_gather(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, bool overlaps, kerf_error *err);
 
 /* program.c */
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);

@@ -10,6 +10,7 @@ enum {
     KERF_CU_OUT_OF_MEMORY = 2,
     KERF_CU_UNAVAILABLE = 46,
     KERF_CU_NO_DEVICE = 100,
+    KERF_CU_HAS_PEER_ACCESS = 704,
     KERF_CU_MULTIPROCESSORS = 16, /* attributes of a device */
     KERF_CU_INTEGRATED = 18,
     KERF_CU_MAJOR = 75,
@@ -22,7 +23,6 @@ enum {
     KERF_CU_CAPTURE_THREAD_LOCAL = 1,
     KERF_CU_MAP_UINT16 = 1,
     KERF_CU_EVENT_UNTIMED = 2,
-    KERF_CU_MEMORY_UNIFIED = 4,
     KERF_CU_MAP_SWIZZLE_128 = 3,
     KERF_CU_MAP_PROMOTE_128 = 2,
 };
@@ -38,21 +38,6 @@ typedef struct {
     const kerf_cu_attribute *attributes;
     unsigned attribute_count;
 } kerf_cu_launch;
-
-/* One end of a copy of rows. */
-typedef struct {
-    size_t column_bytes, row;
-    int memory;
-    const void *host;
-    kerf_cuda_address address;
-    void *array;
-    size_t pitch;
-} kerf_cu_copy_end;
-
-typedef struct {
-    kerf_cu_copy_end from, to;
-    size_t row_bytes, rows;
-} kerf_cu_copy;
 
 /* Each entry's name after "cu", the suffix of its symbol, and its parameters. */
 #define KERF_CU_ENTRIES(X)                                                                                    \
@@ -78,7 +63,6 @@ typedef struct {
     X(MemcpyHtoDAsync, "_v2", kerf_cuda_address, const void *, size_t, void *)                                \
     X(MemcpyDtoHAsync, "_v2", void *, kerf_cuda_address, size_t, void *)                                      \
     X(MemcpyDtoDAsync, "_v2", kerf_cuda_address, kerf_cuda_address, size_t, void *)                           \
-    X(Memcpy2DAsync, "_v2", const kerf_cu_copy *, void *)                                                     \
     X(MemsetD8Async, "", kerf_cuda_address, unsigned char, size_t, void *)                                    \
     X(StreamCreate, "", void **, unsigned)                                                                    \
     X(StreamDestroy, "_v2", void *)                                                                           \
@@ -91,6 +75,7 @@ typedef struct {
     X(StreamBeginCapture, "_v2", void *, int)                                                                 \
     X(StreamEndCapture, "", void *, void **)                                                                  \
     X(GraphInstantiateWithFlags, "", void **, void *, unsigned long long)                                     \
+    X(GraphUpload, "", void *, void *)                                                                        \
     X(GraphLaunch, "", void *, void *)                                                                        \
     X(GraphDestroy, "", void *)                                                                               \
     X(GraphExecDestroy, "", void *)                                                                           \

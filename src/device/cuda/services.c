@@ -19,6 +19,7 @@ kerf_status kerf_cuda_ask_services(kerf_cuda *cuda, kerf_error *err) {
     KERF_TRY(ask(&cuda->stamp, cuda, "services.cu", "stamp", THREADS, err));
     KERF_TRY(ask(&cuda->read_memory, cuda, "services.cu", "read_memory", THREADS, err));
     KERF_TRY(ask(&cuda->multiply_add, cuda, "services.cu", "multiply_add", THREADS, err));
+    KERF_TRY(ask(&cuda->all_gather, cuda, "all_gather.cu", "all_gather", KERF_CUDA_GATHER_THREADS, err));
     return ask(&cuda->draw, cuda, "draw.cu", "draw", DRAW_THREADS, err);
 }
 

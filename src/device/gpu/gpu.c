@@ -147,6 +147,14 @@ static kerf_status put_columns(kerf_device *device, const kerf_program *program,
     return gpu->ops->upload(gpu, to.address + row * to.stride + first * sizeof *from, from, count * sizeof *from, err);
 }
 
+static kerf_status copy(kerf_device *device, kerf_node_rows to, kerf_node_rows from, uint32_t rows, kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    const kerf_gpu_rows source = kerf_gpu_rows_of(gpu, from.program->plan, from.node);
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    return gpu->ops->copy(gpu, kerf_gpu_rows_of(gpu, to.program->plan, to.node).address, source.address,
+                          rows * source.stride, err);
+}
+
 static void poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {
     kerf_gpu *gpu = (kerf_gpu *)device;
     const kerf_gpu_rows to = kerf_gpu_rows_of(gpu, program->plan, node);
@@ -178,6 +186,8 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->start_fetch = start_fetch;
     shared->await_fetch = await_fetch;
     shared->put_columns = put_columns;
+    shared->copy = ops->copy ? copy : NULL;
+    shared->prepare = kerf_gpu_prepare;
     shared->poison = poison;
     gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = ops->draw != NULL};
     gpu->device.reserves_at_once = true;

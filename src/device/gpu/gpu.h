@@ -42,7 +42,7 @@ enum { KERF_GPU_RECORDED_PROGRAMS = 128, KERF_GPU_DRAW_ROWS = 1024 };
 /* All work goes on one queue, in order. Any thread may be the caller, so `enter` comes before the others. */
 typedef struct {
     const char *name;       /* for messages */
-    kerf_device_ops device; /* only those that need nothing loaded, allocate_host, free_host and close */
+    kerf_device_ops device; /* only those that need nothing loaded, join, allocate_host, free_host and close */
     kerf_status (*enter)(kerf_gpu *gpu, kerf_error *err);
 
     kerf_status (*allocate)(kerf_gpu *gpu, kerf_gpu_address *out, size_t bytes, kerf_error *err);
@@ -53,6 +53,8 @@ typedef struct {
     /* An upload reads memory from `allocate_host` when its turn comes, and copies any other before it returns. */
     kerf_status (*upload)(kerf_gpu *gpu, kerf_gpu_address to, const void *from, size_t bytes, kerf_error *err);
     kerf_status (*download)(kerf_gpu *gpu, void *to, kerf_gpu_address from, size_t bytes, kerf_error *err);
+    kerf_status (*copy)(kerf_gpu *gpu, kerf_gpu_address to, kerf_gpu_address from, size_t bytes,
+                        kerf_error *err); /* may be NULL */
     kerf_status (*fill)(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err);
     kerf_status (*await)(kerf_gpu *gpu, kerf_error *err); /* all that is queued */
     /* Notes the downloads so far, and waits for the last noted. Both are NULL if a download ends before it returns. */
@@ -83,6 +85,8 @@ typedef struct {
        before it ends. Group g writes stamps[g], the time at which that group ended; `stamp` only writes the stamp. */
     kerf_status (*issue)(kerf_gpu *gpu, kerf_issued *issued, const void *launch, const kerf_rule *rule,
                          const kerf_step *step, bool overlaps, kerf_error *err);
+    /* Likewise for an all_gather, on a device that has been joined. */
+    kerf_status (*all_gather)(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, bool overlaps, kerf_error *err);
     kerf_status (*stamp)(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *err);
     bool stamps_on_demand; /* groups write stamps only in a step that is timed, which is then not replayed */
     /* Queues the table's draws, which write `tokens`, `drawn` and `scores`. `await_draws` waits for nothing queued
@@ -112,8 +116,8 @@ typedef struct {
     uint32_t next_group; /* the step's first whose weights are not yet on their way */
 } kerf_gpu_streaming;
 
-/* A scattered weight's address is that of two tables of its experts' addresses. In the first, an expert that has no frame
-   lies in the streaming buffer, and in the second at 0. */
+/* A scattered weight's address is that of two tables of its experts' addresses. In the first, an expert that has no
+   frame lies in the streaming buffer, and in the second at 0. */
 typedef struct {
     kerf_gpu_memory memory, tables;
     kerf_gpu_address *addresses; /* of each frame */
@@ -192,8 +196,8 @@ kerf_status kerf_gpu_stream_ahead(kerf_gpu *gpu, const kerf_plan *plan, uint32_t
  */
 kerf_status kerf_gpu_await_streamed(kerf_group_range *range, kerf_gpu *gpu, const kerf_plan *plan, kerf_error *err);
 
-/* frames.c. Allocating follows that of the streamed weights. Filling queues the copies of the experts that have moved, or
-   whose weight was forgotten because it is being written. */
+/* frames.c. Allocating follows that of the streamed weights. Filling queues the copies of the experts that have moved,
+   or whose weight was forgotten because it is being written. */
 static inline bool kerf_gpu_is_scattered(const kerf_gpu *gpu, uint32_t weight) {
     return weight < gpu->device.streamed.count && gpu->device.streamed.items[weight].frames;
 }
@@ -208,6 +212,7 @@ kerf_status kerf_gpu_bind(kerf_gpu *gpu, kerf_gpu_program *program, kerf_error *
 kerf_status kerf_gpu_upload_step(kerf_gpu *gpu, const kerf_plan *plan, const kerf_step *step, kerf_error *err);
 kerf_status kerf_gpu_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
                             kerf_group_range range, kerf_error *err);
+kerf_status kerf_gpu_prepare(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
 void kerf_gpu_drop_recordings(kerf_gpu *gpu);
 
 #endif

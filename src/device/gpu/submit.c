@@ -37,11 +37,18 @@ kerf_status kerf_gpu_bind(kerf_gpu *gpu, kerf_gpu_program *program, kerf_error *
 /* The first group never overlaps, so that all may read the step's table and earlier steps' keys at once. */
 static kerf_status issue(kerf_issued *issued, const submission *s, kerf_error *err) {
     const kerf_gpu_ops *ops = s->gpu->ops;
+    const kerf_plan *plan = s->program->head.plan;
     *issued = (kerf_issued){0};
-    for (uint32_t g = s->range.first; g < s->range.first + s->range.count; g++)
-        KERF_TRY(ops->issue(s->gpu, issued, s->program->launches + g * ops->launch_bytes,
-                            s->program->head.plan->groups[g].rule, s->step,
-                            g > s->range.first && !s->gpu->device.plain_launches, err));
+    for (uint32_t g = s->range.first; g < s->range.first + s->range.count; g++) {
+        const bool overlaps = g > s->range.first && !s->gpu->device.plain_launches;
+        if (kerf_plan_is_transfer(plan, g)) {
+            KERF_TRY(ops->all_gather(s->gpu, plan, g, overlaps, err));
+            issued->copies++; /* as plans count it */
+        } else {
+            KERF_TRY(ops->issue(s->gpu, issued, s->program->launches + g * ops->launch_bytes, plan->groups[g].rule,
+                                s->step, overlaps, err));
+        }
+    }
     return KERF_OK;
 }
 
@@ -82,19 +89,29 @@ static kerf_status record(recording *out, const submission *s, kerf_error *err) 
     return status;
 }
 
-/* A range is recorded at its first step, since recording all would slow the start. If there is no memory for it by
-   then, its launches are issued one by one, which needs none. */
+/* With no memory for a recording, its launches are issued one by one, which needs none. */
+static kerf_status refuse_if_short(recording *r, kerf_status status, kerf_error *err) {
+    if (status != KERF_E_MEMORY) return status;
+    r->is_refused = true;
+    if (err) *err = (kerf_error){0};
+    return KERF_OK;
+}
+
+/* A range is recorded at its first step, since recording all would slow the start. `*out` may be NULL. */
+static kerf_status find_or_record(recording **out, const submission *s, kerf_error *err) {
+    recording *found = *out = find_recording(s);
+    if (!found || found->is_refused || found->handle) return KERF_OK;
+    return refuse_if_short(found, record(found, s, err), err);
+}
+
 static kerf_status replay_or_issue(kerf_issued *issued, const submission *s, kerf_error *err) {
-    recording *found = find_recording(s);
-    if (found && !found->is_refused) {
-        kerf_status status = found->handle ? KERF_OK : record(found, s, err);
-        if (status == KERF_OK) status = s->gpu->ops->replay(s->gpu, found->handle, err);
-        *issued = found->issued;
-        if (status != KERF_E_MEMORY) return status;
-        found->is_refused = true;
-        if (err) *err = (kerf_error){0};
-    }
-    return issue(issued, s, err);
+    recording *found = NULL;
+    KERF_TRY(find_or_record(&found, s, err));
+    if (found && !found->is_refused)
+        KERF_TRY(refuse_if_short(found, s->gpu->ops->replay(s->gpu, found->handle, err), err));
+    if (!found || found->is_refused) return issue(issued, s, err);
+    *issued = found->issued;
+    return KERF_OK;
 }
 
 /* Each launch stamps the end of the one before it, so timing changes nothing of how they overlap. */
@@ -123,11 +140,23 @@ kerf_status kerf_gpu_upload_step(kerf_gpu *gpu, const kerf_plan *plan, const ker
     return gpu->ops->upload(gpu, gpu->table.address, gpu->host_table, table_bytes, err);
 }
 
-static kerf_status begin_step(kerf_gpu *gpu, kerf_gpu_program *program, const kerf_step *step, kerf_error *err) {
+static kerf_status make_ready(kerf_gpu *gpu, kerf_gpu_program *program, kerf_error *err) {
     if (program->workspace_serial != gpu->workspace_serial) KERF_TRY(kerf_gpu_bind(gpu, program, err));
-    KERF_TRY(kerf_gpu_build(&gpu->device, NULL, err));
-    /* Only a body that reads the last draws is queued behind another step. */
-    if (program->head.plan->section == KERF_BODY && step->tokens) KERF_TRY(gpu->ops->await(gpu, err));
+    return kerf_gpu_build(&gpu->device, NULL, err);
+}
+
+kerf_status kerf_gpu_prepare(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
+    const submission s = {
+        (kerf_gpu *)device, (const kerf_gpu_program *)program, step, {.count = program->plan->group_count}};
+    recording *found = NULL;
+    KERF_TRY(kerf_gpu_enter(s.gpu, err));
+    KERF_TRY(make_ready(s.gpu, (kerf_gpu_program *)program, err));
+    return find_or_record(&found, &s, err);
+}
+
+static kerf_status begin_step(kerf_gpu *gpu, kerf_gpu_program *program, const kerf_step *step, kerf_error *err) {
+    KERF_TRY(make_ready(gpu, program, err));
+    if (program->head.plan->section == KERF_BODY && !step->never_waits) KERF_TRY(gpu->ops->await(gpu, err));
     if (program->head.plan->section == KERF_BODY) KERF_TRY(kerf_gpu_fill_frames(gpu, err));
     return kerf_gpu_upload_step(gpu, program->head.plan, step, err);
 }

@@ -102,7 +102,7 @@ kerf_status kerf_executor_open_exchange(kerf_executor *executor, kerf_error *err
     const kerf_graph *graph = &shard->graph;
     exchange *self = calloc(1, sizeof *self);
     if (!self) return kerf_fail_memory(err);
-    *self = (exchange){{move, close_exchange}, executor->link, &executor->hot, .card = shard->device};
+    *self = (exchange){{move, .close = close_exchange}, executor->link, &executor->hot, .card = shard->device};
     executor->link = &self->link;
     uint32_t width = 0;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
