@@ -4,6 +4,7 @@
 
 #include "base/os/host.h"
 #include "cuda/stubs.h"
+#include "device/cuda/cuda.h"
 #include "device/gpu/universal/universal.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
@@ -202,6 +203,23 @@ TEST(a_large_batch_reads_the_head_once) {
     assert_int_equal(engine->executor->last[KERF_EPILOGUE]->plan.max_rows, SEQUENCES);
     for (size_t i = 0; i < SEQUENCES; i++) kerf_request_free(requests[i]);
     kerf_engine_free(engine);
+}
+
+enum { BATCH = 32 };
+
+static uint32_t skew_of(uint32_t rows, uint32_t deepest, uint32_t others) {
+    kerf_span spans[BATCH];
+    for (uint32_t i = 0; i < rows; i++) spans[i] = (kerf_span){1, .position = i ? others : deepest};
+    const kerf_plan plan = {.section = KERF_BODY, .mode = KERF_MODE_MULTI_SEQ, .max_rows = rows};
+    return kerf_cuda_skew(&plan, &(kerf_step){rows, .spans = spans, .span_count = rows});
+}
+
+TEST(only_a_skewed_batch_gets_more_blocks) {
+    for (uint32_t rows = 2; rows <= BATCH; rows *= 2)
+        for (uint32_t depth = 1; depth < 1 << 20; depth *= 3) assert_int_equal(skew_of(rows, depth, depth), 1);
+    assert_int_equal(skew_of(BATCH, 400, 100), 1);
+    assert_in_range(skew_of(BATCH, 8000, 100), 4, 8);
+    assert_in_range(skew_of(BATCH, 100000, 500), 16, 32);
 }
 
 TEST(a_full_card_is_left_out_before_any_weights_load) {
@@ -414,6 +432,7 @@ int main(void) {
         cmocka_unit_test(the_pool_gives_way_to_the_adapters_of_the_start),
         cmocka_unit_test(the_default_chunk_follows_memory_and_load),
         cmocka_unit_test(a_large_batch_reads_the_head_once),
+        cmocka_unit_test(only_a_skewed_batch_gets_more_blocks),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
         cmocka_unit_test(a_split_with_the_cpu_follows_free_memory_with_one_fingerprint),
         cmocka_unit_test(the_copy_of_streamed_weights_leaves_room_for_the_hosts_other_programs),

@@ -179,6 +179,7 @@ static const kerf_gpu_ops ops = {
     .bind = kerf_cuda_bind,
     .table_capacity = kerf_cuda_table_capacity,
     .write_table = kerf_cuda_write_table,
+    .variant = kerf_cuda_skew,
     .issue = kerf_cuda_issue,
     .all_gather = kerf_cuda_all_gather,
     .stamp = kerf_cuda_stamp,

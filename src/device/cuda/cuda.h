@@ -15,14 +15,15 @@ typedef struct {
         uint64_t tensor_map[16]; /* a matmul's */
         kerf_cuda_gather gather;
     };
-    bool has_clusters; /* the blocks along the grid's first axis are one */
-    bool starts_alone; /* it never overlaps the launch before it */
+    bool has_clusters;      /* the blocks along the grid's first axis are one */
+    bool starts_alone;      /* it never overlaps the launch before it */
+    const kerf_plan *skews; /* its plan, if the first axis grows by kerf_cuda_skew; or NULL */
 } kerf_cuda_launch;
 
 enum {
     KERF_CUDA_PARTIAL_BYTES = 64 << 20,
-    KERF_CUDA_SHARED_HEADS = 1024, /* the most whose tiles are shared among blocks in one launch */
-    KERF_CUDA_ADAPTED_ROWS = 8192, /* the most of a step that has adapters */
+    KERF_CUDA_SHARED_HEADS = 1 << 15, /* the most whose tiles are shared among blocks in one launch */
+    KERF_CUDA_ADAPTED_ROWS = 8192,    /* the most of a step that has adapters */
 };
 
 /* Where the issuing of universal grids stands. universal/kernels/order.h says what a phase is. */
@@ -83,6 +84,12 @@ size_t kerf_cuda_list(kerf_identity *out, size_t capacity);
 kerf_status kerf_cuda_join(kerf_device *const *devices, const kerf_shard_spec *specs, kerf_shares shares,
                            kerf_error *err);
 kerf_status kerf_cuda_all_gather(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, bool overlaps, kerf_error *err);
+
+/* skew.c. By how many times a step multiplies the blocks that share each row's attention. */
+static inline bool kerf_cuda_may_skew(const kerf_plan *plan) {
+    return plan->section == KERF_BODY && plan->mode != KERF_MODE_PREFILL && plan->max_rows > 1;
+}
+uint32_t kerf_cuda_skew(const kerf_plan *plan, const kerf_step *step);
 
 /* program.c */
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);

@@ -81,6 +81,8 @@ typedef struct {
     size_t (*table_capacity)(const kerf_workspace *workspace, const kerf_graph *graph);
     kerf_status (*write_table)(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,
                                const kerf_step *step, kerf_error *err);
+    /* A number on which the step's launches depend, so that it has a recording of its own. May be NULL. */
+    uint32_t (*variant)(const kerf_plan *plan, const kerf_step *step);
     /* Queues a group's launches and copies, and adds them to `issued`. If it `overlaps`, it may start before the group
        before it ends. Group g writes stamps[g], the time at which that group ended; `stamp` only writes the stamp. */
     kerf_status (*issue)(kerf_gpu *gpu, kerf_issued *issued, const void *launch, const kerf_rule *rule,
@@ -101,10 +103,10 @@ typedef struct {
     void (*free_recording)(kerf_gpu *gpu, void *recording);
 } kerf_gpu_ops;
 
-/* A program's recordings for steps of `runs` runs, each under the first group of its range. */
+/* A program's recordings for steps of `runs` runs and one variant, each under the first group of its range. */
 typedef struct {
     uint64_t serial;
-    uint32_t runs, count;
+    uint32_t runs, variant, count;
     struct kerf_gpu_recording *items;
 } kerf_gpu_recordings;
 

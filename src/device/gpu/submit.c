@@ -71,13 +71,15 @@ static recording *find_recording(const submission *s) {
     if (gpu->device.plain_launches || s->range.is_isolated || !kerf_repeat_is_regular(&runs, plan, s->step))
         return NULL;
     if (s->step->group_ns && gpu->ops->stamps_on_demand) return NULL;
+    const uint32_t variant = gpu->ops->variant ? gpu->ops->variant(plan, s->step) : 0;
     for (kerf_gpu_recordings *set = gpu->recordings; set < gpu->recordings + KERF_COUNT(gpu->recordings); set++)
-        if (set->serial == s->program->serial && set->runs == runs) return &set->items[s->range.first];
+        if (set->serial == s->program->serial && set->runs == runs && set->variant == variant)
+            return &set->items[s->range.first];
     recording *items = calloc(plan->group_count, sizeof *items);
     if (!items) return NULL;
     kerf_gpu_recordings *oldest = &gpu->recordings[gpu->next_recordings++ % KERF_COUNT(gpu->recordings)];
     drop(gpu, oldest);
-    *oldest = (kerf_gpu_recordings){s->program->serial, runs, plan->group_count, items};
+    *oldest = (kerf_gpu_recordings){s->program->serial, runs, variant, plan->group_count, items};
     return &items[s->range.first];
 }
 

@@ -27,6 +27,11 @@ void kerf_cuda_share_rows(kerf_cuda_emission *e, uint32_t teams, uint32_t reside
     launch->args.count = KERF_MAX(cores / 4, 2); /* see kernels/attention/partials.cuh */
 }
 
+void kerf_cuda_allow_skew(kerf_cuda_emission *e) {
+    const bool has_counters = e->launch->grid[1] * e->launch->grid[2] <= KERF_CUDA_SHARED_HEADS;
+    if (has_counters && !e->variant->is_reference && kerf_cuda_may_skew(e->plan)) e->launch->skews = e->plan;
+}
+
 void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t heads, uint32_t queries) {
     const uint32_t rows = e->plan->max_rows;
     e->launch->grid[0] = (uint32_t)kerf_div_up((size_t)KERF_MIN(rows, KERF_CUDA_ROW_BLOCK) * heads, queries);
@@ -77,6 +82,7 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const uint32_t heads = node->width / cache->head_dim, tile = tile_positions(cache->head_dim);
     e->launch->threads = e->variant->warps * 32;
     shape_grid(e, heads, cache);
+    if (by_row && !node->params.block && !e->plan->graph->windows[cache->group]) kerf_cuda_allow_skew(e);
     kerf_buffer_printf(
         &e->constants,
         "#define STORED %s\n#define HEAD_DIM %u\n#define HEADS %u\n#define KV_HEADS %u\n#define WINDOW %u\n"

@@ -58,6 +58,8 @@ kerf_status kerf_cuda_check_codes(const kerf_plan *plan, uint32_t dims, kerf_err
    `resident`, and a row's partials of one tile take `tile_bytes`. In the second, a row block has `teams`, and a row has
    `heads` queries for each, of which a block takes `queries`. */
 void kerf_cuda_share_rows(kerf_cuda_emission *e, uint32_t teams, uint32_t resident, size_t tile_bytes);
+/* After that, for a launch whose work grows with depth: lets a step whose rows differ much have more blocks. */
+void kerf_cuda_allow_skew(kerf_cuda_emission *e);
 void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t heads, uint32_t queries);
 
 /* Appends a matmul's constants ADAPTED and SHARES_LORA_INPUT, and sets their argument. */

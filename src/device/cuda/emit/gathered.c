@@ -63,6 +63,7 @@ static kerf_status emit_latent(kerf_cuda_emission *e, const kerf_node *node, ker
                              sizeof(float) * heads * (KERF_CUDA_PARTIAL_HEAD + cache->latent));
     else
         kerf_cuda_shape_row_blocks(e, 1, heads, queries);
+    if (by_row) kerf_cuda_allow_skew(e);
     kerf_buffer_printf(
         &e->constants,
         "#define STORED %s\n#define HEAD_DIM %u\n#define PART %u\n#define ROTARY %u\n#define HEADS %u\n"

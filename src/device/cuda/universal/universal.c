@@ -107,6 +107,7 @@ void kerf_cuda_use_universal_ops(kerf_gpu_ops *ops) {
     ops->bind = kerf_universal_bind;
     ops->table_capacity = table_capacity;
     ops->write_table = write_table;
+    ops->variant = NULL;
     ops->issue = issue;
     ops->stamps_on_demand = true;
 }
