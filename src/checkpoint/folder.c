@@ -21,6 +21,7 @@ const kerf_text_file kerf_text_files[KERF_TEXT_FILE_COUNT] = {
     {"vocab.json", "tokenizer.json"},
     {"merges.txt", "tokenizer.json"},
     {"vocab.txt", "tokenizer.json"},
+    {"tiktoken.model", "tokenizer.json"},
 };
 
 kerf_status kerf_modules_check(const kerf_json *modules, const char *path, kerf_error *err) {

@@ -4,7 +4,7 @@
 
 #include "checkpoint/checkpoint.h"
 
-enum { KERF_TEXT_FILE_COUNT = 12 };
+enum { KERF_TEXT_FILE_COUNT = 13 };
 
 typedef struct {
     const char *name;

@@ -1,5 +1,6 @@
 """Folders that have a vocabulary and no tokenizer.json, and encoders' GGUF vocabularies."""
 
+import base64
 import json
 import shutil
 import unicodedata
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import tiktoken
 from tokenizers import Tokenizer
 
 from harness import GPT2, MINILM, HubModel, Tool, package_files
@@ -62,6 +64,27 @@ def test_class(tool: Tool, hub_model: HubModel, tmp_path: Path, name: str, confi
     for text, ours in zip(texts, encode(tool, tmp_path / "config.json", texts, tmp_path), strict=True):
         ids = theirs.encode(text).ids
         assert (ours["ids"], ours["text"]) == (ids, theirs.decode(ids, skip_special_tokens=False)), ascii(text)
+
+
+def test_tiktoken(tool: Tool, tmp_path: Path) -> None:
+    """Kimi K2's pattern and config, over Qwen's ranks, which have as much Chinese. Saved with a BOM and CRLF."""
+    lines = (package_files("qwen-agent", "0.0.34") / "qwen_agent/utils/qwen.tiktoken").read_text().splitlines()
+    ranks = {base64.b64decode(token): int(rank) for token, rank in map(str.split, lines)}
+    named = {len(ranks): "[BOS]", len(ranks) + 1: "[EOS]", len(ranks) + 11: "<|tool_call_begin|>"}
+    ids = {named.get(i, f"<|reserved_token_{i}|>"): i for i in range(len(ranks), len(ranks) + 256)}
+    upper, lower = (rf"[\p{{{cased}}}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for cased in (r"Lu}\p{Lt", "Ll"))
+    words = (rf"[^\r\n\p{{L}}\p{{N}}]?{upper}{a}{lower}{b}(?i:'s|'t|'re|'ve|'m|'ll|'d)?" for a, b in ("*+", "+*"))
+    parts = [r"[\p{Han}]+", *words, r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+"]
+    theirs = tiktoken.Encoding("kimi", pat_str="|".join(parts), mergeable_ranks=ranks, special_tokens=ids)
+
+    added = {i: {"content": text, "special": "tool" not in text, "normalized": False} for i, text in named.items()}
+    config = {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": added, "eos_token": "[EOS]"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    (tmp_path / "tiktoken.model").write_text("\n".join([*lines, "", ""]), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "config.json").write_text("{}")
+    texts = [*usable_texts(), "".join(ids), "[BOS]漢字Kanji漢's かな々〆 HTTPServer'LL 12345<|tool_call_begin|> a"]
+    for text, ours in zip(texts, encode(tool, tmp_path / "config.json", texts, tmp_path), strict=True):
+        assert (ours["ids"], ours["text"]) == (theirs.encode(text, allowed_special="all"), text), ascii(text)
 
 
 @pytest.mark.parametrize(

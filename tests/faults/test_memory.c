@@ -343,6 +343,7 @@ TEST(bare_vocabularies_and_unigram) {
         {"BertTokenizer", "vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\n##b\n"},
         {"GPT2Tokenizer", "vocab.json", JSON({"a": 0, "b": 1, "ab": 2})},
         {"LlamaTokenizer", "tokenizer.model", "\n\t\n\5<unk>\30\2\n\7\n\3<s>\30\3\n\3\n\1a\n\3\n\1b\n\4\n\2ab\22\2\30\2"},
+        {"TikTokenTokenizer", "tiktoken.model", "YQ== 0\nYg== 1\nYWI= 2\n"},
         {"T5Tokenizer", "tokenizer.json", JSON({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAAAA"},
             "model": {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0], ["a", -1], ["ab", -2]]}})},
     };

@@ -231,6 +231,19 @@ TEST(sentencepiece_models_are_read_whole_or_refused) {
     assert_refused(load_folder("scored", &err), KERF_E_IO, "only BPE");
 }
 
+TEST(tiktoken_ranks_are_read_whole_or_refused) {
+    write_json("ranks/tokenizer_config.json",
+               "{'tokenizer_class':'TikTokenTokenizer','added_tokens_decoder':{'6':{'content':'[EOS]'}}}");
+    test_write_text("ranks/tiktoken.model", "YQ== 0\nYg== 1\nIA== 2\nYWI= 4\nYmE= 3");
+    assert_ok(load_folder("ranks", &err));
+    assert_ids(loaded, "aba ab[EOS]<|reserved_token_5|>", "0 3 2 4 6 5");
+    static const char *const bad[] = {"YQ== 0\nYg==\n", "YQ== 0\nYg 1\n", "YQ== 0\nYg== -1\n", "YQ== 0\n 1\n"};
+    for (size_t i = 0; i < KERF_COUNT(bad); i++) {
+        test_write_text("ranks/tiktoken.model", bad[i]);
+        assert_refused(load_folder("ranks", &err), KERF_E_IO, "tiktoken.model: line 2");
+    }
+}
+
 /* "a", "b", " ", "ba", "ab" and " ab", of which the last lies past a size of 9. */
 #define RANKED                                                                                                   \
     "'vocab':[{'rank':0,'token_bytes':'YQ==','token_str':'a'},{'rank':1,'token_bytes':'Yg==','token_str':null}," \
@@ -312,6 +325,7 @@ int main(void) {
         cmocka_unit_test(other_formats_are_refused_by_name),
         cmocka_unit_test(a_class_completes_a_bare_vocabulary),
         cmocka_unit_test(sentencepiece_models_are_read_whole_or_refused),
+        cmocka_unit_test(tiktoken_ranks_are_read_whole_or_refused),
         cmocka_unit_test(reads_tekken),
         cmocka_unit_test(a_long_word_merges_as_a_whole),
     };

@@ -55,6 +55,9 @@ kerf_status kerf_tokenizer_scan_vocab(kerf_vocab *vocab, const char *path, kerf_
 kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_tokenizer *tokenizer,
                                      const char *path, kerf_error *err);
 
+/* Replaces `out` by the byte-level spelling of a token that is given in base64. False if it is empty or not base64. */
+bool kerf_byte_level_spell_base64(kerf_buffer *out, kerf_str text);
+
 /* `json` may be NULL. */
 kerf_status kerf_tokenizer_read_post_processor(kerf_tokenizer *tokenizer, const kerf_json *json, kerf_error *err);
 

@@ -6,8 +6,7 @@
 
 extern const kerf_embedded kerf_tokenizer_class_files[];
 
-/* Takes a line off `text`, and drops the white space at its end. */
-static kerf_str take_line(kerf_str *text) {
+kerf_str kerf_tokenizer_take_line(kerf_str *text) {
     const char *end = memchr(text->data, '\n', text->size);
     kerf_str line = {text->data, end ? (size_t)(end - text->data) : text->size};
     *text = kerf_str_cut(*text, line.size + (end != NULL), text->size);
@@ -33,14 +32,15 @@ static kerf_str apply_condition(const kerf_tokenizer_class *kind, kerf_str line)
 }
 
 static kerf_status read_class(kerf_tokenizer_class *out, kerf_json_doc *doc, const kerf_toml *entry, kerf_error *err) {
-    const kerf_toml *pair = kerf_toml_get(entry, "pair");
+    const kerf_toml *pair = kerf_toml_get(entry, "pair"), *reserved = kerf_toml_get(entry, "reserved");
     const char *defaults = kerf_toml_get(entry, "defaults")->string;
     out->file = kerf_toml_get(entry, "file")->string;
     out->pair = pair ? pair->string : NULL;
+    out->reserved = reserved ? (size_t)reserved->number : 0;
     KERF_TRY(kerf_json_parse(&out->defaults, doc, defaults, strlen(defaults), entry->file, err));
     kerf_buffer text = {0};
     for (kerf_str rest = kerf_str_of(kerf_toml_get(entry, "pipeline")->string); rest.size;) {
-        const kerf_str line = apply_condition(out, take_line(&rest));
+        const kerf_str line = apply_condition(out, kerf_tokenizer_take_line(&rest));
         kerf_buffer_append(&text, line.data, line.size);
     }
     const kerf_status status = text.failed
@@ -69,15 +69,25 @@ kerf_status kerf_tokenizer_class_find(kerf_tokenizer_class *out, kerf_json_doc *
     return KERF_OK;
 }
 
+kerf_status kerf_tokenizer_list_added(kerf_json *added, kerf_json_doc *doc, size_t id, kerf_str text, bool special, kerf_error *err) {
+    kerf_json *token = kerf_json_new_object(doc);
+    kerf_json_put(doc, token, "id", kerf_json_new_int(doc, (int64_t)id));
+    kerf_json_put(doc, token, "content", kerf_json_new_scalar(doc, KERF_JSON_STRING, text.data, text.size));
+    kerf_json_put(doc, token, "special", kerf_json_new_bool(doc, special));
+    kerf_json_put(doc, token, "normalized", kerf_json_new_bool(doc, false));
+    kerf_json_push(doc, added, token);
+    return kerf_json_doc_status(doc, err);
+}
+
 static kerf_status read_words(kerf_tokenizer *tokenizer, kerf_str text, kerf_error *err) {
     tokenizer->pieces.kind = KERF_WORD_PIECE;
-    for (int64_t id = 0; text.size; id++) KERF_TRY(kerf_vocab_set(&tokenizer->model.vocab, id, take_line(&text), err));
+    for (int64_t id = 0; text.size; id++) KERF_TRY(kerf_vocab_set(&tokenizer->model.vocab, id, kerf_tokenizer_take_line(&text), err));
     return KERF_OK;
 }
 
 static kerf_status read_merges(kerf_vocab *vocab, kerf_str text, kerf_error *err) {
     for (size_t number = 1; text.size; number++) {
-        const kerf_str line = take_line(&text);
+        const kerf_str line = kerf_tokenizer_take_line(&text);
         if (line.size == 0 || kerf_str_starts(line, kerf_str_of("#version"))) continue;
         const char *space = memchr(line.data, ' ', line.size);
         if (!space) return kerf_fail(err, KERF_E_FORMAT, "line %zu is not \"left right\"", number);
@@ -88,11 +98,15 @@ static kerf_status read_merges(kerf_vocab *vocab, kerf_str text, kerf_error *err
     return KERF_OK;
 }
 
-static kerf_status read_lines(kerf_tokenizer *tokenizer, kerf_str text, bool are_merges, kerf_error *err) {
+/* `text` is the class's file or, for a vocab.json, its merges. */
+static kerf_status read_text(kerf_json *added, kerf_json_doc *doc, kerf_tokenizer *tokenizer, const kerf_tokenizer_class *kind, kerf_str text, kerf_error *err) {
+    if (strcmp(kind->file, "tokenizer.model") == 0) return kerf_tokenizer_read_sentencepiece(added, doc, tokenizer, text, err);
     size_t start = 0;
     KERF_TRY(kerf_text_start(&start, text.data, text.size, "it", err));
     if (start) text = kerf_str_cut(text, start, text.size);
-    return are_merges ? read_merges(&tokenizer->model.vocab, text, err) : read_words(tokenizer, text, err);
+    if (strcmp(kind->file, "vocab.json") == 0) return read_merges(&tokenizer->model.vocab, text, err);
+    if (strcmp(kind->file, "vocab.txt") == 0) return read_words(tokenizer, text, err);
+    return kerf_tokenizer_read_tiktoken(added, doc, &tokenizer->model, kind, text, err);
 }
 
 kerf_status kerf_tokenizer_class_read(const kerf_json **added, kerf_json_doc *doc, kerf_tokenizer *tokenizer,
@@ -108,9 +122,7 @@ kerf_status kerf_tokenizer_class_read(const kerf_json **added, kerf_json_doc *do
     kerf_mapping file;
     KERF_TRY(kerf_tokenizer_map_file(&file, path, err));
     const kerf_str text = {(const char *)file.data, file.size};
-    kerf_status status = has_merges || strcmp(kind->file, "vocab.txt") == 0
-                             ? read_lines(tokenizer, text, has_merges, err)
-                             : kerf_tokenizer_read_sentencepiece(list, doc, tokenizer, text, err);
+    kerf_status status = read_text(list, doc, tokenizer, kind, text, err);
     kerf_file_unmap(&file);
     if (status == KERF_OK) status = kerf_vocab_index(vocab, err);
     return kerf_error_within(status, path, err);

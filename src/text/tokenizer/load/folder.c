@@ -235,7 +235,7 @@ static kerf_status read_configs(folder_loader *l, kerf_error *err) {
 }
 
 static kerf_status refuse_other_formats(folder_loader *l, kerf_error *err) {
-    static const char *const names[] = {"tokenizer.model", "vocab.json", "vocab.txt"};
+    static const char *const names[] = {"tokenizer.model", "vocab.json", "vocab.txt", "tiktoken.model"};
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         file other;
         KERF_TRY(find_file(&other, l, names[i], err));

@@ -66,13 +66,7 @@ static kerf_status read_piece(kerf_json *added, kerf_json_doc *doc, kerf_tokeniz
     const size_t id = tokenizer->pieces.score_count;
     KERF_TRY(kerf_pieces_add_scored(&tokenizer->pieces, &tokenizer->model.vocab, text.bytes, value, err));
     if (type.number != TYPE_CONTROL && type.number != TYPE_USER_DEFINED) return KERF_OK;
-    kerf_json *token = kerf_json_new_object(doc);
-    kerf_json_put(doc, token, "id", kerf_json_new_int(doc, (int64_t)id));
-    kerf_json_put(doc, token, "content", kerf_json_new_scalar(doc, KERF_JSON_STRING, text.bytes.data, text.bytes.size));
-    kerf_json_put(doc, token, "special", kerf_json_new_bool(doc, type.number == TYPE_CONTROL));
-    kerf_json_put(doc, token, "normalized", kerf_json_new_bool(doc, false));
-    kerf_json_push(doc, added, token);
-    return kerf_json_doc_status(doc, err);
+    return kerf_tokenizer_list_added(added, doc, id, text.bytes, type.number == TYPE_CONTROL, err);
 }
 
 kerf_status kerf_tokenizer_read_sentencepiece(kerf_json *added, kerf_json_doc *doc, kerf_tokenizer *tokenizer,

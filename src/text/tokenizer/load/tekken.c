@@ -51,16 +51,9 @@ static kerf_status fail_entry(const tekken_reader *s, kerf_error *err) {
 }
 
 static kerf_status take_bytes(tekken_reader *s, kerf_str text, kerf_error *err) {
-    uint8_t bytes[KERF_TOKEN_SIZE_LIMIT];
-    size_t size = sizeof bytes;
-    if (BASE64_DECODE_LENGTH(text.size) > size)
-        return kerf_fail(err, KERF_E_LIMIT, "vocab[%zu] passes the limit of %zu bytes a token", s->entry, size);
-    struct base64_decode_ctx decoder;
-    base64_decode_init(&decoder);
-    if (!base64_decode_update(&decoder, &size, bytes, text.size, text.data) || !base64_decode_final(&decoder) || !size)
-        return fail_entry(s, err);
-    s->spelled.size = 0;
-    kerf_byte_level_spell(&s->spelled, (kerf_str){(const char *)bytes, size});
+    if (BASE64_DECODE_LENGTH(text.size) > KERF_TOKEN_SIZE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "vocab[%zu] passes the limit of %d bytes a token", s->entry, KERF_TOKEN_SIZE_LIMIT);
+    if (!kerf_byte_level_spell_base64(&s->spelled, text)) return fail_entry(s, err);
     if (s->spelled.failed) return kerf_fail_memory(err);
     return kerf_vocab_set(&s->ranked, (int64_t)s->entry, kerf_str_in(&s->spelled), err);
 }
