@@ -72,7 +72,8 @@ class Bench:
             if work.device == "cuda":
                 card = self.kerf("plan", model, flags=flags | {"device": "cuda"})["device"]["fingerprint"]
                 bundle = self.scratch / f"{os.getpid()}.bundle"
-                self.kerf("bundle", "export", bundle, flags=flags | {"for": card, "model": model})
+                flags |= {"for": card, "model": model, "max-sequences": work.batch, "draft": "none"}
+                self.kerf("bundle", "export", bundle, flags=flags)
                 bundle.unlink()
 
     def prepare_all(self, rows: dict[str, Work]) -> None:

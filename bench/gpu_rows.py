@@ -38,7 +38,7 @@ def prefill(shape: str, quant: str | None = None, prompt: int = 4096, **settings
 
 
 def both_phases(shape: str, quant: str = Q4, cut: int = 1) -> Work:
-    return Work(shape, quant, prompt=2048, cut=cut)
+    return Work(shape, quant, prompt=2048, depth=0, cut=cut)
 
 
 FAMILIES = {

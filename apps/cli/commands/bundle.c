@@ -17,6 +17,8 @@ static const cli_flag compile_flags[] = {
     {"gpu-layers", CLI_TEXT, "N[,N...]", .help = "as the model will be run"},
     {"cpu-experts", CLI_TEXT, "N", .help = "as the model will be run"},
     {"chunk", CLI_INTEGER, "N", "as the model will be run", 1, .max = KERF_CHUNK_LIMIT},
+    {"max-sequences", CLI_INTEGER, "N", "as the model will be run", 1, .max = KERF_SEQUENCE_LIMIT},
+    {"draft", CLI_TEXT, "none|ngram|mtp", .help = "as the model will be run"},
     {0},
 };
 
@@ -97,6 +99,7 @@ static cli_exit show(const cli_args *args, const char *const *paths, size_t coun
 static cli_exit compile(cli_session *session) {
     kerf_error err;
     session->options.device = cli_text(session->args, "for", NULL);
+    session->options.max_sequences = (uint32_t)cli_integer(session->args, "max-sequences", 0);
     CLI_TRY(cli_flag_status(session, kerf_bundle_compile(session->model, &session->options, &err), &err));
     cli_console_clear();
     return CLI_OK;
