@@ -121,6 +121,8 @@ static kerf_status add_variables(kerf_json_doc *doc, kerf_json *variables, const
         if (!kerf_json_find(variables, token->key)) kerf_json_put(doc, variables, token->key, token->value);
     KERF_TRY(add_kwargs(doc, variables, conversation, err));
     add_thinking(doc, variables, form, conversation);
+    /* SmolLM3's first template takes tools in one of two variables, by the form of call that it asks for. */
+    if (tools && !kerf_json_get(variables, "python_tools")) put_if_absent(doc, variables, "xml_tools", tools);
     if (form->needs & KERF_NEEDS_TOOLS_LIST) add_function_variables(doc, variables, now);
     put_if_absent(doc, variables, "documents", NULL);
     return kerf_json_doc_status(doc, err);

@@ -23,6 +23,8 @@ PEER_TOLERANCE = {"f32": 2e-3, "f16": 1e-2, "bf16": 5e-2}
 CACHE_TOLERANCE = {"f16": 5e-3, "bf16": 4e-2, "q8_0": 8e-2, "fp8": 0.25, "q4_0": 0.6}
 
 WITH_GGUF = [name for name, case in CASES.items() if case.gguf]
+CHECKED = ["gpt_oss", "deepseek_v3", "glm4_moe", "glm4_moe_lite", "nemotron_h-experts", "granite", "granitemoehybrid"]
+CHECKED += ["qwen3_next", "lfm2_moe", "ministral3", "smollm3", "minimax_m2", "qwen4"]
 
 
 @pytest.fixture(scope="module")
@@ -108,9 +110,9 @@ def test_cache_types(root: Path, score: Score, name: str, cache: str) -> None:
     assert error(logits, expected).max() > TOLERANCE["f32"], "the cache was not rounded"
 
 
-@pytest.mark.parametrize("name", ["deepseek_v3", "gpt_oss", "nemotron_h-experts", "qwen4"])
+@pytest.mark.parametrize("name", CHECKED)
 def test_nothing_moves_a_bit(kerf: Program, root: Path, name: str) -> None:
-    """The families whose ops no C test runs on stored weights."""
+    """The families that no C test runs on stored weights."""
     kerf("check", root / name, "--device", "cpu", "--threads", 2)
 
 

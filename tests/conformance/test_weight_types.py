@@ -15,7 +15,7 @@ from logits import TOLERANCE, Score, assert_close
 
 ENCODED = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
 DECODED = [*ENCODED, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
-CPU_ONLY = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4", "NVFP4"]
+CODED = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4", "NVFP4"]
 
 
 def convert(tool: Tool, action: str, name: str, data: bytes) -> bytes:
@@ -24,7 +24,7 @@ def convert(tool: Tool, action: str, name: str, data: bytes) -> bytes:
     return result.stdout
 
 
-@pytest.mark.parametrize("name", DECODED + CPU_ONLY)
+@pytest.mark.parametrize("name", DECODED + CODED)
 def test_any_bytes_decode_to_the_same_bits(tool: Tool, name: str) -> None:
     kind = GGMLQuantizationType[name]
     block, size = GGML_QUANT_SIZES[kind]
@@ -41,7 +41,7 @@ def test_any_bytes_decode_to_the_same_bits(tool: Tool, name: str) -> None:
     np.testing.assert_array_equal(actual[numbers].view(np.uint32), expected[numbers].view(np.uint32))
 
 
-@pytest.mark.parametrize("name", CPU_ONLY)
+@pytest.mark.parametrize("name", CODED)
 def test_a_model_gives_llama_cpps_logits(score: Score, tmp_path: Path, name: str) -> None:
     """Each engine rounds activations in its own way."""
     shape = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
