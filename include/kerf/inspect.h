@@ -149,7 +149,8 @@ typedef struct {
     const char *trace; /* JSON in Chrome's trace format, or NULL */
     size_t trace_size;
     const kerf_bench_series *verify_cost; /* the time of a verify step over that of a decode step */
-    double hot_share; /* of timed decoding's choices among the CPU's experts, those that were hot; NaN with no hot experts */
+    double hot_share; /* of timed decoding's choices among the CPU's experts, those that were hot; NaN with no hot
+                         experts */
 } kerf_bench_report;
 
 /* Times greedy requests on random tokens, without drafts. Nothing else may use the engine meanwhile, and its prefix

@@ -39,7 +39,8 @@ typedef struct kerf_node {
     kerf_format format;
     /* Of a matmul: no norm bounds its input. It is set on the whole graph, since sharding hides the input's op. */
     bool has_unbounded_input;
-    /* Of an expert_linear: two devices have it, and each does some of the choices. Of a transfer: it is between those. */
+    /* Of an expert_linear: two devices have it, and each does some of the choices. Of a transfer: it is between those.
+     */
     bool is_partial;
     uint8_t headroom_bits; /* of a quantize node, from the arithmetic */
     kerf_params params;

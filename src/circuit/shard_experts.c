@@ -41,7 +41,8 @@ bool kerf_graph_can_share_experts(const kerf_graph *graph) {
         const kerf_node *sum = &graph->nodes[i];
         if (sum->op != KERF_OP_EXPERT_SUM) continue;
         const uint32_t first = kerf_graph_first_expert_node(graph, i);
-        if (sum->layer < 0 || !serves_only_its_sum(graph, first, i) || !reads_only_its_own(graph, first, i)) return false;
+        if (sum->layer < 0 || !serves_only_its_sum(graph, first, i) || !reads_only_its_own(graph, first, i))
+            return false;
         if (last && (last->layer == sum->layer || last->params.experts != sum->params.experts)) return false;
         for (uint32_t j = first; j < i; j++) matmuls += graph->nodes[j].op == KERF_OP_EXPERT_LINEAR;
         last = sum;

@@ -78,7 +78,7 @@ static bool lacks_room(const kerf_executor *executor) { return executor->context
 
 /* Whether memory is short beside streamed weights that no one asked for. */
 static bool should_stop_streaming(const kerf_executor *executor, kerf_status status) {
-    return executor->streamed_owners && executor->streaming == KERF_STREAM_AUTO &&
+    return kerf_executor_has_copies(executor) && executor->streaming == KERF_STREAM_AUTO &&
            (status == KERF_E_MEMORY || lacks_room(executor));
 }
 

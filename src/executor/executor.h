@@ -47,6 +47,13 @@ typedef struct {
     uint32_t skipped;  /* rows of the last body before those that the head still has */
 } kerf_overlap;
 
+/* Prefill steps of these rows run some of the host's nodes on cards, which are sent their weights. */
+typedef struct {
+    uint32_t least_rows, most_rows;
+    uint8_t *owners;     /* as the executor's */
+    bool shares_experts; /* the host does the cold experts, as in decoding; else they are streamed */
+} kerf_streamed_range;
+
 struct kerf_executor {
     /* Set by opening. */
     const kerf_executor_ops *ops;
@@ -70,9 +77,10 @@ struct kerf_executor {
     const kerf_shard_spec *gathers;
     bool is_joined; /* those devices run their all_gathers themselves */
     kerf_streaming streaming;
-    const uint8_t *streamed_owners; /* as `owners`, in a step that streams weights; NULL if none may */
-    kerf_hot_experts hot;           /* the host has a copy of its layers' experts, which `owners` leaves out */
-    kerf_shard *hot_shard;          /* the card that owns those layers; NULL if there are none */
+    kerf_streamed_range *streamed_ranges; /* by rising rows, with a graph each in a shard's `streamed` */
+    uint32_t streamed_range_count;
+    kerf_hot_experts hot;  /* the host has a copy of its layers' experts, which `owners` leaves out */
+    kerf_shard *hot_shard; /* the card that owns those layers; NULL if there are none */
 
     /* What the next kerf_executor_prepare plans for. */
     kerf_policy policy;
@@ -85,17 +93,16 @@ struct kerf_executor {
     uint64_t state_bytes;                    /* of one slot, on all shards together */
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
     kerf_link *link;                         /* NULL if no plan has transfers */
-    uint32_t least_streamed_rows;            /* of a prefill step that streams weights; 0 if none does */
     kerf_overlap overlap;
     uint64_t graph_ns, plan_ns, weights_ns;
 
     /* For running. */
     const kerf_compiled *last[KERF_SECTION_COUNT]; /* the plans that the head ran last */
     bool is_adapted;                               /* a span of the last body had an adapter */
-    bool reads_routes;  /* set before a body whose routes will be fetched, which must then stay whole */
-    bool is_streamed;   /* the last body streamed weights */
-    kerf_tracer tracer; /* off while `ran` is NULL */
-    uint64_t *group_ns; /* room for the times of any plan's groups */
+    bool reads_routes; /* set before a body whose routes will be fetched, which must then stay whole */
+    const kerf_streamed_range *streamed; /* of the last body; NULL unless it streamed weights */
+    kerf_tracer tracer;                  /* off while `ran` is NULL */
+    uint64_t *group_ns;                  /* room for the times of any plan's groups */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -132,9 +139,25 @@ void kerf_executor_warn_of_idle_rules(const kerf_executor *executor, const kerf_
 /* The most rows of a step in this mode, whether or not it is among `modes`. */
 uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode);
 
-/* Whether such a step streams weights, if it has no adapters and no images. */
-static inline bool kerf_executor_streams(const kerf_executor *executor, kerf_mode mode, uint32_t rows) {
-    return mode == KERF_MODE_PREFILL && executor->least_streamed_rows && rows >= executor->least_streamed_rows;
+/* The range of such a step, if it has no adapters and no images; NULL if it streams no weights. */
+static inline const kerf_streamed_range *kerf_executor_streamed_range(const kerf_executor *executor, kerf_mode mode,
+                                                                      uint32_t rows) {
+    for (uint32_t i = 0; mode == KERF_MODE_PREFILL && i < executor->streamed_range_count; i++) {
+        const kerf_streamed_range *range = &executor->streamed_ranges[i];
+        if (range->least_rows <= rows && rows <= range->most_rows) return range;
+    }
+    return NULL;
+}
+
+/* A shard's plans for the bodies of a range; or with NULL, its plain ones. */
+static inline const kerf_plan_set *kerf_executor_plans_in(const kerf_executor *executor, const kerf_shard *shard,
+                                                          const kerf_streamed_range *range) {
+    return range ? &shard->streamed[range - executor->streamed_ranges].plans : &shard->plans;
+}
+
+/* Whether the host holds some weights twice, for a card to copy. */
+static inline bool kerf_executor_has_copies(const kerf_executor *executor) {
+    return executor->streamed_range_count || executor->hot_shard;
 }
 
 /* Whether the options and the setup allow streamed weights. A lever's bits may differ between devices. */

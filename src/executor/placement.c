@@ -294,7 +294,8 @@ uint64_t kerf_host_room(uint64_t memory_bytes, const kerf_device *card) {
 
 static const char *refuse_hot_experts(const placer *p, const kerf_device *card) {
     const kerf_graph *graph = p->graph;
-    if (p->out->cpu_experts == 0 || p->out->hot_device == KERF_HOST) return "no layer of a GPU has its experts on the CPU";
+    if (p->out->cpu_experts == 0 || p->out->hot_device == KERF_HOST)
+        return "no layer of a GPU has its experts on the CPU";
     if (!p->may_stream) return "no weights are streamed";
     for (uint32_t device = 1; device < p->list->count; device++)
         if (!kerf_can_stream_to(p->list->devices[device])) return "some device is no GPU with the universal arithmetic";
@@ -345,7 +346,8 @@ static kerf_status choose_hot_experts(placer *p, kerf_arena *arena, kerf_error *
         return KERF_OK;
     }
     out->hot = (kerf_hot_experts){0};
-    if (is_given) out->hot_refusal = refusal ? refusal : "there are too few of them, or the GPU or the host has no room";
+    if (is_given)
+        out->hot_refusal = refusal ? refusal : "there are too few of them, or the GPU or the host has no room";
     return KERF_OK;
 }
 
@@ -471,8 +473,9 @@ static kerf_status describe(const placer *p, kerf_arena *arena, kerf_error *err)
         is_crowded |= p->estimates[device].taken > p->list->devices[device]->margin_bytes;
     const char *memory = is_crowded ? "the GPU memory that other programs leave" : "GPU memory";
     if (out->hot.count && !left && experts)
-        out->overflow = kerf_arena_printf(arena, "%s is too small for %u of the %u experts", memory,
-                                          experts * out->hot.experts - out->hot.frame_count, p->expert_layers * out->hot.experts);
+        out->overflow =
+            kerf_arena_printf(arena, "%s is too small for %u of the %u experts", memory,
+                              experts * out->hot.experts - out->hot.frame_count, p->expert_layers * out->hot.experts);
     else
         out->overflow = kerf_arena_printf(arena, "%s is too small for %s%u of the %u layers", memory,
                                           left ? "" : "the experts of ", left ? left : experts, p->graph->layers);
@@ -500,8 +503,8 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf
 }
 
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_device_list *list, const kerf_engine_options *options, kerf_placement_limits limits,
-                             kerf_error *err) {
+                             const kerf_device_list *list, const kerf_engine_options *options,
+                             kerf_placement_limits limits, kerf_error *err) {
     *out = (kerf_placement){0};
     placer p = {graph, list, options, limits.kv_type, limits.may_stream, .out = out};
     kerf_arena scratch = {0};

@@ -31,10 +31,12 @@ static inline bool kerf_can_stream_to(const kerf_device *device) {
 }
 
 /* Vulkan promises no larger allocation. */
-static inline bool kerf_can_buffer(const kerf_device *card, uint64_t bytes) { return card->uploads_beside || bytes <= 1 << 30; }
+static inline bool kerf_can_buffer(const kerf_device *card, uint64_t bytes) {
+    return card->uploads_beside || bytes <= 1 << 30;
+}
 
-/* What a host with `memory_bytes` may give to weights and to their pinned copies, which cannot be swapped out: all but a
-   quarter, beside what other programs hold. A card that is not here has an idle host. */
+/* What a host with `memory_bytes` may give to weights and to their pinned copies, which cannot be swapped out: all but
+   a quarter, beside what other programs hold. A card that is not here has an idle host. */
 uint64_t kerf_host_room(uint64_t memory_bytes, const kerf_device *card);
 
 typedef struct {
@@ -59,8 +61,8 @@ typedef struct {
 
 /* The placement lives in `arena`. It need not fit: a device that may not spill is given its layers all the same. */
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_device_list *list, const kerf_engine_options *options, kerf_placement_limits limits,
-                             kerf_error *err);
+                             const kerf_device_list *list, const kerf_engine_options *options,
+                             kerf_placement_limits limits, kerf_error *err);
 
 /* The most scratch memory that the graph needs for the usual chunk and the usual rows of logits. */
 uint64_t kerf_scratch_bound(const kerf_graph *graph);

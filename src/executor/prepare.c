@@ -3,7 +3,7 @@
 
 #include "base/os/clock.h"
 #include "circuit/tower.h"
-#include "executor/offload/streaming.h"
+#include "executor/executor.h"
 
 uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode) {
     const kerf_engine_options *options = &executor->options;
@@ -59,7 +59,6 @@ kerf_status kerf_executor_prepare(kerf_executor *executor, const kerf_observer *
     const kerf_step_limits limits = limits_of(executor);
     uint64_t start = kerf_now_ns();
     KERF_EACH_SHARD(shard, executor) KERF_TRY(kerf_shard_plan(shard, executor->policy, &limits, err));
-    kerf_executor_choose_streamed_rows(executor);
     executor->plan_ns = kerf_now_ns() - start;
     KERF_TRY(executor->ops->fit(executor, err));
     if (executor->options.flags & KERF_ENGINE_PLAN_ONLY) return KERF_OK;

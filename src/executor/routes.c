@@ -19,7 +19,7 @@ bool kerf_routes_init(kerf_routes *out, kerf_arena *arena, const kerf_executor *
 
 kerf_status kerf_routes_fetch(kerf_routes *routes, kerf_executor *executor, uint32_t rows, kerf_error *err) {
     const size_t top_k = routes->top_k, stride = kerf_wire_stride(2 * routes->top_k) / sizeof(float);
-    const uint8_t *owners = executor->is_streamed ? executor->streamed_owners : executor->owners;
+    const uint8_t *owners = executor->streamed ? executor->streamed->owners : executor->owners;
     uint32_t passed[KERF_SHARD_LIMIT] = {0}; /* nodes of each shard's body, which has its routes in the model's order */
     for (uint32_t i = 0, layer = 0; layer < routes->layers; i++) {
         if (!kerf_op_is(executor->graph.nodes[i].op, KERF_CLASS_ROUTE)) continue;

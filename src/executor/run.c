@@ -1,6 +1,6 @@
 /* Running a step on an executor's shards, and reading its output. */
 #include "executor/executor.h"
-#include "executor/offload/streaming.h"
+#include "executor/offload/costs.h"
 #include "plan/microbatch.h"
 
 static bool has_adapters(const kerf_step *step) {
@@ -32,14 +32,21 @@ static uint32_t microbatch_rows(const kerf_executor *executor, kerf_mode mode, c
     return kerf_microbatch_rows(executor->shard_count, executor->overlap.break_even, step->rows);
 }
 
+/* The card copies the experts that have become hot before its next body. */
+static void move_experts(kerf_executor *executor, uint32_t rows) {
+    if (!executor->hot_shard || (executor->streamed && !executor->streamed->shares_experts)) return;
+    kerf_device *card = executor->hot_shard->device;
+    if (kerf_hot_experts_move(&executor->hot, rows, kerf_expert_move_cost(card))) card->streamed.have_moved = true;
+}
+
 kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
                                     kerf_error *err) {
     kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
     uint32_t count = 0;
     if (section == KERF_BODY) {
         executor->is_adapted = has_adapters(&step);
-        executor->is_streamed =
-            !executor->is_adapted && !step.inputs && kerf_executor_streams(executor, mode, step.rows);
+        executor->streamed =
+            executor->is_adapted || step.inputs ? NULL : kerf_executor_streamed_range(executor, mode, step.rows);
         executor->overlap.skipped = 0;
         const uint32_t rows = microbatch_rows(executor, mode, &step);
         if (rows < step.rows) return kerf_executor_run_overlapped(executor, mode, &step, rows, err);
@@ -53,15 +60,15 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
         if (shard->is_remote) continue;
         const kerf_plan_set *plans = executor->is_adapted ? &shard->adapted.plans : &shard->plans;
         if (step.inputs && !executor->graph.tower) plans = &shard->with_images[executor->is_adapted].plans;
-        if (section == KERF_BODY && executor->is_streamed) plans = &shard->streamed.plans;
+        if (section == KERF_BODY && executor->streamed)
+            plans = kerf_executor_plans_in(executor, shard, executor->streamed);
         const kerf_compiled *compiled = plan_for_step(plans, section, mode, &step);
         if (section == KERF_BODY) shard->last_body = compiled;
         stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == executor->head) executor->last[section] = compiled;
     }
     KERF_TRY(run_stages(executor, stages, count, executor->link, &step, err));
-    if (section == KERF_BODY && executor->hot_shard && !executor->is_streamed)
-        kerf_executor_move_experts(executor, step.rows);
+    if (section == KERF_BODY) move_experts(executor, step.rows);
     return KERF_OK;
 }
 

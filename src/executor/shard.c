@@ -61,7 +61,7 @@ static kerf_status build_plans(kerf_plan_set *set, const kerf_planner *planner, 
     free_plans(set);
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++)
         for (kerf_mode mode = 0; mode < KERF_MODE_COUNT; mode++)
-            for (kerf_bounds rows = {0}; rows.hi < limits->rows[section][mode];) {
+            for (kerf_bounds rows = {0, KERF_MAX(limits->least_rows, 1) - 1}; rows.hi < limits->rows[section][mode];) {
                 kerf_plan_bucket(&rows.lo, &rows.hi, planner->rules, rows.hi + 1, limits->rows[section][mode]);
                 KERF_TRY(add_plan(set, planner, section, mode, rows, err));
                 if (set->items[set->count - 1].has_gaps) KERF_TRY(add_plan(set, &gapless, section, mode, rows, err));
@@ -95,10 +95,13 @@ kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_st
     if (shard->dispatcher.strict) planner.picker = kerf_dispatch_picker(&lenient);
     planner.graph = &shard->adapted.graph;
     if (planner.graph->nodes) KERF_TRY(build_plans(&shard->adapted.plans, &planner, limits, err));
-    kerf_guest *streamed = &shard->streamed;
-    planner.graph = &streamed->graph;
-    streamed->limits.rows[KERF_BODY][KERF_MODE_PREFILL] = limits->rows[KERF_BODY][KERF_MODE_PREFILL];
-    if (planner.graph->nodes) KERF_TRY(build_plans(&streamed->plans, &planner, &streamed->limits, err));
+    for (uint32_t i = 0; i < shard->streamed_count; i++) {
+        kerf_step_limits own = shard->streamed[i].limits;
+        uint32_t *rows = &own.rows[KERF_BODY][KERF_MODE_PREFILL];
+        *rows = KERF_MIN(*rows, limits->rows[KERF_BODY][KERF_MODE_PREFILL]);
+        planner.graph = &shard->streamed[i].graph;
+        KERF_TRY(build_plans(&shard->streamed[i].plans, &planner, &own, err));
+    }
     planner.picker = kerf_dispatch_picker(&lenient);
     for (kerf_guest *guest = shard->guests; guest < shard->guests + shard->guest_count; guest++) {
         planner.graph = &guest->graph;
@@ -122,7 +125,7 @@ void kerf_shard_measure(kerf_shard *shard) {
     shard->weight_bytes = shard->scratch_bytes = shard->kv_pool_bytes = 0;
     make_room(&shard->workspace, &shard->plans);
     make_room(&shard->workspace, &shard->adapted.plans);
-    make_room(&shard->workspace, &shard->streamed.plans);
+    for (uint32_t i = 0; i < shard->streamed_count; i++) make_room(&shard->workspace, &shard->streamed[i].plans);
     for (size_t i = 0; i < KERF_COUNT(shard->with_images); i++)
         make_room(&shard->workspace, &shard->with_images[i].plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) make_room(&shard->workspace, &shard->guests[i].plans);
@@ -146,7 +149,8 @@ kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer,
     KERF_TRY(shard->device->ops->reserve(shard->device, &shard->workspace, shard->planner.policy.kv_type, err));
     KERF_TRY(compile_plans(&shard->plans, shard->device, observer, err));
     if (shard->adapted.plans.count) KERF_TRY(compile_plans(&shard->adapted.plans, shard->device, observer, err));
-    if (shard->streamed.plans.count) KERF_TRY(compile_plans(&shard->streamed.plans, shard->device, observer, err));
+    for (uint32_t i = 0; i < shard->streamed_count; i++)
+        KERF_TRY(compile_plans(&shard->streamed[i].plans, shard->device, observer, err));
     for (kerf_guest *body = shard->with_images; body < shard->with_images + KERF_COUNT(shard->with_images); body++)
         if (body->plans.count) KERF_TRY(compile_plans(&body->plans, shard->device, observer, err));
     for (uint32_t i = 0; i < shard->guest_count; i++)
@@ -154,12 +158,16 @@ kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer,
     return KERF_OK;
 }
 
-size_t kerf_shard_transfer_bytes(const kerf_shard *shard) {
-    const kerf_plan_set *const sets[] = {&shard->plans, &shard->streamed.plans, &shard->with_images->plans};
+static size_t most_transfer_bytes(const kerf_plan_set *set) {
     size_t bytes = 0;
-    for (size_t s = 0; s < KERF_COUNT(sets); s++)
-        for (size_t i = 0; i < sets[s]->count; i++)
-            bytes = KERF_MAX(bytes, kerf_transfer_bytes(&sets[s]->items[i].plan));
+    for (size_t i = 0; i < set->count; i++) bytes = KERF_MAX(bytes, kerf_transfer_bytes(&set->items[i].plan));
+    return bytes;
+}
+
+size_t kerf_shard_transfer_bytes(const kerf_shard *shard) {
+    size_t bytes = KERF_MAX(most_transfer_bytes(&shard->plans), most_transfer_bytes(&shard->with_images->plans));
+    for (uint32_t i = 0; i < shard->streamed_count; i++)
+        bytes = KERF_MAX(bytes, most_transfer_bytes(&shard->streamed[i].plans));
     return bytes;
 }
 
@@ -177,7 +185,7 @@ void kerf_shard_close(kerf_shard *shard) {
     if (shard->device) shard->device->ops->close(shard->device);
     free_plans(&shard->plans);
     free_plans(&shard->adapted.plans);
-    free_plans(&shard->streamed.plans);
+    for (uint32_t i = 0; i < shard->streamed_count; i++) free_plans(&shard->streamed[i].plans);
     for (size_t i = 0; i < KERF_COUNT(shard->with_images); i++) free_plans(&shard->with_images[i].plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) free_plans(&shard->guests[i].plans);
     kerf_dispatch_free(&shard->dispatch);

@@ -19,6 +19,7 @@ enum {
 /* The most rows of each kind of step; 0 for a kind that is never run. */
 typedef struct {
     uint32_t rows[KERF_SECTION_COUNT][KERF_MODE_COUNT];
+    uint32_t least_rows; /* of any step: one past a power of two, or at most 1 */
 } kerf_step_limits;
 
 typedef struct {
@@ -66,7 +67,8 @@ typedef struct {
     /* The body for steps with rows of images, without lora nodes and with them; no nodes unless images may come. */
     kerf_guest with_images[2];
     kerf_error image_refusal; /* why those have no plans, if the device lacks a kernel */
-    kerf_guest streamed;      /* its part of a prefill step that streams weights; no nodes unless any may */
+    kerf_guest *streamed;     /* its parts of the prefill steps that stream weights */
+    uint32_t streamed_count;
     /* The weights that it has only for that, by their index in the whole graph. They follow its own in `graph`. */
     const uint32_t *borrowed;
     uint32_t borrowed_count;

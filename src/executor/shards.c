@@ -1,7 +1,6 @@
 /* Opening an executor's devices, and giving each its part of the model. */
 #include <strings.h>
 
-#include "circuit/shard_experts.h"
 #include "circuit/shard_nodes.h"
 #include "device/gather.h"
 #include "executor/memory.h"
@@ -277,16 +276,12 @@ kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph
 kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
                                const kerf_graph *graph, const kerf_shard *shard, kerf_error *err) {
     const uint32_t index = (uint32_t)(shard - executor->shards);
-    if (executor->hot_shard) {
-        const kerf_hot_experts *hot = &executor->hot;
-        const uint8_t *owners = executor->owners;
-        kerf_graph shared = *graph;
-        KERF_TRY(kerf_graph_share_experts(&shared, &owners, arena, hot->layers->layer,
-                                          hot->layers[hot->layer_count - 1].layer + 1, KERF_HOST, err));
-        return kerf_graph_part(out, arena, &shared, owners, index, err);
+    if (!executor->row_shares.count) {
+        const uint8_t *owners = executor->shard_count > 1 ? executor->owners : NULL;
+        kerf_graph whole = *graph;
+        if (executor->hot_shard) KERF_TRY(kerf_hot_experts_share(&whole, &owners, arena, &executor->hot, err));
+        return kerf_graph_part(out, arena, &whole, owners, index, err);
     }
-    if (!executor->row_shares.count)
-        return kerf_graph_part(out, arena, graph, executor->shard_count > 1 ? executor->owners : NULL, index, err);
     kerf_graph rows;
     const kerf_shard_spec *gathers = NULL;
     KERF_TRY(kerf_graph_shard_tensors(&rows, &gathers, arena, graph, executor->row_shares, index, err));

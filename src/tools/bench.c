@@ -34,9 +34,9 @@ typedef struct {
     kerf_request **requests; /* one a sequence */
     kerf_held_slots *states; /* each context's saved state, held so that the timed tokens cannot evict it */
     int32_t *prompt;
-    uint64_t choices, cold_choices; /* among the experts that a card shares, in the last part */
+    uint64_t choices, cold_choices;               /* among the experts that a card shares, in the last part */
     uint64_t decode_choices, cold_decode_choices; /* likewise, in all samples of decoding */
-    uint64_t next_seed; /* those below the batch's size are the sequences' contexts */
+    uint64_t next_seed;                           /* those below the batch's size are the sequences' contexts */
 } bencher;
 
 /* Sequence i is its own context of `depth` tokens, then `fresh` ones that no request has had before. The
@@ -238,7 +238,8 @@ static void summarize(bencher *self) {
     report->bandwidth = &series[BANDWIDTH];
     report->verify_cost = &series[VERIFY_COST];
     report->step_bytes = step_bytes(self);
-    report->hot_share = self->decode_choices ? 1 - (double)self->cold_decode_choices / (double)self->decode_choices : NAN;
+    report->hot_share =
+        self->decode_choices ? 1 - (double)self->cold_decode_choices / (double)self->decode_choices : NAN;
     const double steps_a_second = report->decode->median / self->options.batch;
     report->bandwidth_share =
         self->engine->info.ranks ? NAN : (double)report->step_bytes * steps_a_second / report->bandwidth->median;

@@ -224,8 +224,8 @@ static kerf_status take_runs(kerf_planner *planner, plan_owner *owner, kerf_sect
 static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_executor *executor, const kerf_shard *shard,
                              kerf_section section, kerf_mode mode, uint32_t rows, kerf_error *err) {
     const kerf_compiled *ready = owner->runs.count ? NULL : kerf_shard_plan_for(shard, section, mode, rows);
-    if (section == KERF_BODY && kerf_executor_streams(executor, mode, rows))
-        ready = kerf_plan_set_find(&shard->streamed.plans, section, mode, rows);
+    const kerf_streamed_range *range = section == KERF_BODY ? kerf_executor_streamed_range(executor, mode, rows) : NULL;
+    if (range) ready = kerf_plan_set_find(kerf_executor_plans_in(executor, shard, range), section, mode, rows);
     if (ready) {
         *out = ready->plan;
         return KERF_OK;

@@ -131,7 +131,7 @@ static kerf_status tune_model(owned_report *out, tune_job *s, const kerf_model *
         return kerf_fail(err, KERF_E_ARGUMENT, "tuning fills the store, and takes neither a bundle nor strict picks");
     if (options.cluster || options.ranks)
         return kerf_fail(err, KERF_E_ARGUMENT, "tuning takes no ranks: tune the whole model on each kind of host");
-    options.split = NULL; /* a launch is timed on one device */
+    options.split = NULL;      /* a launch is timed on one device */
     options.hot_experts = "0"; /* and with all its choices */
     s->observer = (kerf_observer){options.log, options.progress, options.user};
     options.flags |= KERF_ENGINE_PLAN_ONLY;

@@ -133,7 +133,8 @@ static kerf_model *open_eight_layers_of_experts(void) {
     static const char config[] =
         "{\"model_type\": \"qwen3_moe\", \"vocab_size\": 1024, \"hidden_size\": 2048, \"intermediate_size\": 6144,"
         "\"moe_intermediate_size\": 768, \"num_experts\": 128, \"num_experts_per_tok\": 8, \"num_hidden_layers\": 8,"
-        "\"num_attention_heads\": 32, \"num_key_value_heads\": 4, \"head_dim\": 128, \"max_position_embeddings\": 8192}";
+        "\"num_attention_heads\": 32, \"num_key_value_heads\": 4, \"head_dim\": 128, \"max_position_embeddings\": "
+        "8192}";
     return test_model_open(test_write("experts.json", config, sizeof config - 1));
 }
 
@@ -187,16 +188,39 @@ TEST(the_host_holds_no_copy_that_no_step_would_stream) {
     kerf_model_free(model);
 }
 
-/* Whether the plan for a step of so many rows has a matmul on the CPU. */
-static bool multiplies_on_cpu(const kerf_engine *engine, uint32_t rows) {
+/* How many such nodes the CPU runs in a prefill step of so many rows. */
+static uint32_t count_on_cpu(const kerf_engine *engine, uint32_t rows, kerf_op op) {
     const kerf_executor *executor = engine->executor;
-    const kerf_shard *host = &executor->shards[KERF_HOST];
-    const bool streams = kerf_executor_streams(executor, KERF_MODE_PREFILL, rows);
-    const kerf_plan *body =
-        &kerf_plan_set_find(streams ? &host->streamed.plans : &host->plans, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
-    for (uint32_t g = 0; g < body->group_count; g++)
-        if (body->groups[g].flops && kerf_op_is_matmul(kerf_group_node(body, &body->groups[g], 0)->op)) return true;
-    return false;
+    const kerf_plan_set *plans = kerf_executor_plans_in(
+        executor, &executor->shards[KERF_HOST], kerf_executor_streamed_range(executor, KERF_MODE_PREFILL, rows));
+    const kerf_graph *graph = kerf_plan_set_find(plans, KERF_BODY, KERF_MODE_PREFILL, rows)->plan.graph;
+    uint32_t count = 0;
+    for (uint32_t i = graph->section_start[KERF_BODY]; i < graph->section_start[KERF_EPILOGUE]; i++)
+        count += graph->nodes[i].op == op;
+    return count;
+}
+
+static bool multiplies_on_cpu(const kerf_engine *engine, uint32_t rows) {
+    return count_on_cpu(engine, rows, KERF_OP_LINEAR) || count_on_cpu(engine, rows, KERF_OP_EXPERT_LINEAR);
+}
+
+/* All rows read a dense matrix, and only a few each expert, so dense matmuls repay their copies first. */
+TEST(each_op_goes_to_the_card_from_the_rows_at_which_it_is_faster_there) {
+    kerf_model *model = open_eight_layers_of_experts();
+    const kerf_engine_options options = {.device = "cuda_sm90a", .quant = "q4_0", .gpu_layers = "6"};
+    kerf_engine *engine = NULL;
+    assert_ok(try_plan(&engine, model, options, &err));
+    uint32_t mixed = 0;
+    for (uint32_t rows = 1; rows <= engine->info.chunk; rows *= 2) {
+        const uint32_t dense = count_on_cpu(engine, rows, KERF_OP_LINEAR),
+                       experts = count_on_cpu(engine, rows, KERF_OP_EXPERT_LINEAR);
+        assert_int_equal(count_on_cpu(engine, rows, KERF_OP_ATTENTION), 2);
+        assert_true(experts > 0 || dense == 0);
+        mixed += experts == 6 && dense < 10;
+    }
+    assert_true(mixed > 0 && !multiplies_on_cpu(engine, engine->info.chunk));
+    kerf_engine_free(engine);
+    kerf_model_free(model);
 }
 
 /* The host has under 1 GB of this model, so that any machine has room for the copy. */
@@ -337,6 +361,7 @@ int main(void) {
         cmocka_unit_test(experts_leave_before_layers_do),
         cmocka_unit_test(hot_experts_take_the_place_of_whole_layers_as_far_as_the_host_has_room),
         cmocka_unit_test(the_host_holds_no_copy_that_no_step_would_stream),
+        cmocka_unit_test(each_op_goes_to_the_card_from_the_rows_at_which_it_is_faster_there),
         cmocka_unit_test(only_long_steps_stream_the_hosts_weights_and_the_card_has_room_for_them),
         cmocka_unit_test(streaming_gives_way_to_the_context_and_the_chunk),
         cmocka_unit_test(bad_wishes_are_refused),

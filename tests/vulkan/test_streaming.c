@@ -15,7 +15,7 @@ static kerf_request_options job_options(test_job *job) {
 
 static kerf_engine *open_streaming(const kerf_model *model, kerf_engine_options options) {
     options.device = tested, options.arithmetic = "universal", options.quant = "q4_0";
-    options.stream_weights = "always";
+    if (!options.stream_weights) options.stream_weights = "always";
     options.chunk = CHUNK, options.max_sequences = 1, options.context = 64, options.threads = 1;
     options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     if (!options.draft) options.draft = "none";
@@ -44,7 +44,8 @@ TEST(layers_stream_beside_their_caches_and_states_and_a_draft_head) {
     const char *path = tiny_model_write("hybrid", &shape);
     kerf_model *model = test_model_open(path);
     kerf_engine *engine = open_streaming(
-        model, (kerf_engine_options){.gpu_layers = "2", .cpu_experts = "4", .hot_experts = "5", .draft = "mtp", .draft_length = 2});
+        model, (kerf_engine_options){
+                   .gpu_layers = "2", .cpu_experts = "4", .hot_experts = "5", .draft = "mtp", .draft_length = 2});
     assert_int_equal(engine->executor->hot.layer_count, 2);
     compare(engine, path);
     kerf_engine_free(engine);
@@ -72,8 +73,8 @@ TEST(streamed_experts_report_their_routes_and_follow_updates_and_pauses) {
     tiny_model_write("new", &shape);
     shape.seed = 0;
     kerf_model *model = test_model_open(tiny_model_write("old", &shape));
-    kerf_engine *engine =
-        open_streaming(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .cpu_experts = "2", .hot_experts = "11"});
+    kerf_engine *engine = open_streaming(
+        model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .cpu_experts = "2", .hot_experts = "11"});
     kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
     assert_int_equal(hash_routes(engine), hash_routes(cpu));
     compare(engine, test_path("old"));
@@ -99,7 +100,8 @@ static void favour(kerf_hot_experts *hot, uint64_t seed) {
 TEST(no_bit_depends_on_which_experts_are_hot) {
     static test_result expected, actual;
     static test_job job;
-    kerf_model *model = test_model_open(tiny_model_write("hot", &(tiny_model){"mixtral", .layers = 3, .ffn = 32, .tied = true}));
+    kerf_model *model =
+        test_model_open(tiny_model_write("hot", &(tiny_model){"mixtral", .layers = 3, .ffn = 32, .tied = true}));
     kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
     kerf_engine *engine = open_streaming(model, (kerf_engine_options){.cpu_experts = "3", .hot_experts = "10"});
     kerf_executor *executor = engine->executor;
@@ -110,7 +112,7 @@ TEST(no_bit_depends_on_which_experts_are_hot) {
     for (uint64_t round = 0; round < 4; round++) {
         uint32_t before[8];
         memcpy(before, hot->layers[1].frames, sizeof before);
-        executor->least_streamed_rows = round == 3; /* the last streams around scattered experts */
+        executor->streamed_range_count = round == 3; /* the last streams around scattered experts */
         if (round == 1 || round == 2) favour(hot, round);
         hot->choices = hot->cold_choices = 0;
         test_run(&actual, engine, job_options(&job));
@@ -123,12 +125,37 @@ TEST(no_bit_depends_on_which_experts_are_hot) {
     kerf_model_free(model);
 }
 
+/* Beside the scalar kernels even a tiny model's matmuls repay their transfers, each from its own number of rows. */
+TEST(steps_of_each_length_divide_the_ops_in_their_own_way) {
+    static test_result expected, actual;
+    static test_job job;
+    kerf_model *model = test_model_open(tiny_model_write(
+        "ops", &(tiny_model){"mixtral", .layers = 3, .ffn = 32, .experts = 256, .top_k = 1, .tied = true}));
+    kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
+    kerf_engine *engine = open_streaming(
+        model,
+        (kerf_engine_options){
+            .isa = "portable", .gpu_layers = "2", .cpu_experts = "3", .hot_experts = "300", .stream_weights = "auto"});
+    const kerf_executor *executor = engine->executor;
+    assert_true(executor->streamed_range_count > 1 && executor->streamed_ranges->shares_experts);
+    for (uint32_t i = 0; i < executor->streamed_range_count; i++) {
+        kerf_request_options options = job_options(&job);
+        options.prompt_count = executor->streamed_ranges[i].most_rows;
+        test_run(&expected, cpu, options), test_run(&actual, engine, options);
+        test_require_same(&expected, &actual, engine->info.placement);
+    }
+    kerf_engine_free(cpu);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 int main(int argc, char **argv) {
     find_software_device(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_stream_beside_their_caches_and_states_and_a_draft_head),
         cmocka_unit_test(streamed_experts_report_their_routes_and_follow_updates_and_pauses),
         cmocka_unit_test(no_bit_depends_on_which_experts_are_hot),
+        cmocka_unit_test(steps_of_each_length_divide_the_ops_in_their_own_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

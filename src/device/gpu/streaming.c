@@ -46,8 +46,12 @@ static bool share_bytes(const kerf_streamed_weight *a, const kerf_streamed_weigh
 }
 
 /* Parts of a weight that are copied: its experts that have no frame, or else all of it as one. */
-static uint32_t part_count(const reader *r) { return r->weight->frames ? r->plan->graph->weights[r->index].experts : 1; }
-static bool is_copied(const reader *r, uint32_t part) { return !r->weight->frames || r->weight->frames[part] == KERF_NO_FRAME; }
+static uint32_t part_count(const reader *r) {
+    return r->weight->frames ? r->plan->graph->weights[r->index].experts : 1;
+}
+static bool is_copied(const reader *r, uint32_t part) {
+    return !r->weight->frames || r->weight->frames[part] == KERF_NO_FRAME;
+}
 
 static bool uses_buffer(const reader *r) {
     for (uint32_t part = 0; part < part_count(r); part++)

@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "circuit/shard_experts.h"
+#include "executor/device_list.h"
+
 enum {
     PERIOD_ROWS = 8,         /* from one chance to move to the next */
     HALF_LIFE_ROWS = 512,    /* of a count */
@@ -49,6 +52,12 @@ bool kerf_hot_experts_start(kerf_hot_experts *hot, kerf_arena *arena, uint32_t c
         hot->bytes += layer->hot_count * layer->frame_bytes;
     }
     return true;
+}
+
+kerf_status kerf_hot_experts_share(kerf_graph *graph, const uint8_t **owners, kerf_arena *arena,
+                                   const kerf_hot_experts *hot, kerf_error *err) {
+    const uint32_t end_layer = hot->layers[hot->layer_count - 1].layer + 1;
+    return kerf_graph_share_experts(graph, owners, arena, hot->layers->layer, end_layer, KERF_HOST, err);
 }
 
 kerf_hot_layer *kerf_hot_layer_of(const kerf_hot_experts *hot, int layer) {

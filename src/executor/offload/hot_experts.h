@@ -1,4 +1,5 @@
-/* Which of the host's experts a card also holds. An expert has the same bits on both, so this decides only the speed. */
+/* Which of the host's experts a card also holds. An expert has the same bits on both, so this decides only the speed.
+ */
 #ifndef KERF_EXECUTOR_OFFLOAD_HOT_EXPERTS_H
 #define KERF_EXECUTOR_OFFLOAD_HOT_EXPERTS_H
 
@@ -19,7 +20,7 @@ typedef struct {
     uint32_t layer_count; /* 0 if the card shares no experts with the host */
     uint32_t experts;     /* of each layer */
     size_t *frame_bytes;
-    uint32_t count, frame_count; /* that were asked for, and that there are */
+    uint32_t count, frame_count;    /* that were asked for, and that there are */
     uint64_t bytes;                 /* of all frames */
     uint32_t rows;                  /* counted since experts last could move */
     bool is_uneven;                 /* some layer's counts differ by more than chance */
@@ -38,6 +39,10 @@ bool kerf_hot_experts_list(kerf_hot_experts *out, kerf_arena *arena, const kerf_
 
 /* Makes at most `count` frames, and gives them to whole layers, evenly spaced. */
 bool kerf_hot_experts_start(kerf_hot_experts *hot, kerf_arena *arena, uint32_t count);
+
+/* kerf_graph_share_experts for the listed layers, with the host as the helper. */
+kerf_status kerf_hot_experts_share(kerf_graph *graph, const uint8_t **owners, kerf_arena *arena,
+                                   const kerf_hot_experts *hot, kerf_error *err);
 
 /* NULL if the model's layer is not listed. */
 kerf_hot_layer *kerf_hot_layer_of(const kerf_hot_experts *hot, int layer);

@@ -3,13 +3,9 @@
 #include <string.h>
 
 #include "executor/memory.h"
+#include "executor/offload/costs.h"
 
 #define ABSENT UINT32_MAX
-
-/* Rates of copying from the host: over 16 lanes of PCIe 4, and by way of a staging buffer that the host fills. */
-static const double direct_bytes_a_ns = 20, staged_bytes_a_ns = 5;
-static const double host_bytes_a_ns = 40; /* that a CPU reads of its experts */
-static const double transfer_ns = 5000; /* of a send or a receive, beside its bytes */
 
 static uint32_t node_count(const kerf_executor *executor) { return executor->graph.section_start[KERF_SECTION_COUNT]; }
 
@@ -27,13 +23,15 @@ static const kerf_hot_layer *hot_layer_of(const kerf_executor *executor, const k
     return node->op == KERF_OP_EXPERT_LINEAR ? kerf_hot_layer_of(&executor->hot, node->layer) : NULL;
 }
 
-/* A card's layout is not the CPU's, so the host holds streamed weights twice. Those with hot experts have their room. */
+/* A card's layout is not the CPU's, so the host holds streamed weights twice. Those with hot experts have their room.
+ */
 static uint64_t room_for_copies(const kerf_executor *executor) {
     if (executor->streaming == KERF_STREAM_ALWAYS) return UINT64_MAX;
     const kerf_shard *host = &executor->shards[KERF_HOST];
     const uint64_t room = kerf_host_room(host->memory_bytes, executor->head->device);
     uint64_t kept = host->weight_bytes + kerf_executor_least_kv_bytes(executor, host, KERF_USUAL_CHUNK);
-    for (uint32_t i = 0; i < executor->hot.layer_count; i++) kept += executor->hot.layers[i].frame_bytes * executor->hot.experts;
+    for (uint32_t i = 0; i < executor->hot.layer_count; i++)
+        kept += executor->hot.layers[i].frame_bytes * executor->hot.experts;
     return room - KERF_MIN(kept, room);
 }
 
@@ -75,13 +73,14 @@ static bool number(numbering *n, uint32_t weight) {
 }
 
 /* As in the shard's graph: in the order of first use. */
-static bool number_weights(numbering *out, kerf_executor *executor, const uint8_t *owners, uint32_t shard) {
+static bool number_weights(numbering *out, kerf_executor *executor, const uint8_t *owners, bool shares_experts,
+                           uint32_t shard) {
     const kerf_graph *graph = &executor->graph;
     *out = (numbering){.index = KERF_ARENA_NEW(&executor->arena, uint32_t, graph->weight_count),
                        .origin = KERF_ARENA_NEW(&executor->arena, uint32_t, graph->weight_count)};
     if (!out->index || !out->origin) return false;
     memset(out->index, 0xff, graph->weight_count * sizeof *out->index);
-    const bool helps = shard == KERF_HOST && owners == executor->owners;
+    const bool helps = shard == KERF_HOST && shares_experts;
     for (uint32_t i = 0; i < node_count(executor); i++) {
         const kerf_node *node = &graph->nodes[i];
         if (owners[i] != shard && !(helps && hot_layer_of(executor, node))) continue;
@@ -93,8 +92,8 @@ static bool number_weights(numbering *out, kerf_executor *executor, const uint8_
 /* What a shard has if the executor streams. */
 typedef struct {
     numbering weights; /* its own, then the vectors that it keeps for the host, and then the matrices that it streams */
+    kerf_weight *listed; /* in that order */
     kerf_streamed_weights streamed;
-    kerf_graph graph;
     uint64_t kept_bytes;    /* those vectors and the buffer */
     uint64_t scratch_bytes; /* for the usual chunk */
 } shard_part;
@@ -106,7 +105,9 @@ static kerf_status add_weights(shard_part *part, kerf_executor *executor, const 
     const kerf_device *device = executor->shards[shard].device;
     const kerf_node *end = graph->nodes + node_count(executor);
     kerf_streamed_weight *items = KERF_ARENA_NEW(&executor->arena, kerf_streamed_weight, graph->weight_count);
-    if (!items || !number_weights(&part->weights, executor, executor->owners, shard)) return kerf_fail_memory(err);
+    part->listed = KERF_ARENA_NEW(&executor->arena, kerf_weight, graph->weight_count);
+    if (!items || !part->listed || !number_weights(&part->weights, executor, executor->owners, true, shard))
+        return kerf_fail_memory(err);
     for (const kerf_node *node = graph->nodes; node < end; node++)
         for (uint32_t j = 0; owners[node - graph->nodes] == shard && j < node->weight_count; j++) {
             const kerf_weight *weight = &graph->weights[node->weights[j]];
@@ -134,35 +135,36 @@ static kerf_status add_weights(shard_part *part, kerf_executor *executor, const 
     if (&executor->shards[shard] == executor->hot_shard)
         s->frame_bytes = executor->hot.frame_bytes, s->frame_count = executor->hot.frame_count;
     part->kept_bytes += s->buffer_bytes;
+    for (uint32_t i = 0; i < part->weights.count; i++) part->listed[i] = graph->weights[part->weights.origin[i]];
     return KERF_OK;
 }
 
 /* The graph's nodes index the part's weights, of which the shard's own come first. */
-static kerf_status make_graph(shard_part *part, kerf_executor *executor, const uint8_t *owners, uint32_t shard,
-                              kerf_error *err) {
+static kerf_status make_graph(kerf_graph *out, const shard_part *part, kerf_executor *executor,
+                              const kerf_streamed_range *range, uint32_t shard, kerf_error *err) {
     kerf_arena *arena = &executor->arena;
-    kerf_graph unlowered;
+    kerf_graph whole = executor->graph, unlowered;
+    const uint8_t *owners = range->owners;
     numbering used;
-    KERF_TRY(kerf_graph_part(&unlowered, arena, &executor->graph, owners, shard, err));
-    KERF_TRY(
-        kerf_graph_lower(&part->graph, arena, &unlowered, &executor->shards[shard].device->target.arithmetic, err));
-    const uint32_t count = kerf_graph_node_count(&part->graph);
+    if (range->shares_experts) KERF_TRY(kerf_hot_experts_share(&whole, &owners, arena, &executor->hot, err));
+    KERF_TRY(kerf_graph_part(&unlowered, arena, &whole, owners, shard, err));
+    KERF_TRY(kerf_graph_lower(out, arena, &unlowered, &executor->shards[shard].device->target.arithmetic, err));
+    const uint32_t count = kerf_graph_node_count(out);
     kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, count);
-    kerf_weight *weights = KERF_ARENA_NEW(arena, kerf_weight, part->weights.count);
-    if (!nodes || !weights || !number_weights(&used, executor, owners, shard)) return kerf_fail_memory(err);
+    if (!nodes || !number_weights(&used, executor, range->owners, range->shares_experts, shard))
+        return kerf_fail_memory(err);
     for (uint32_t i = 0; i < count; i++) {
-        nodes[i] = part->graph.nodes[i];
+        nodes[i] = out->nodes[i];
         for (uint32_t j = 0; j < nodes[i].weight_count; j++)
             nodes[i].weights[j] = part->weights.index[used.origin[nodes[i].weights[j]]];
     }
-    for (uint32_t i = 0; i < part->weights.count; i++) weights[i] = executor->graph.weights[part->weights.origin[i]];
-    part->graph.nodes = nodes, part->graph.weights = weights, part->graph.weight_count = part->weights.count;
+    out->nodes = nodes, out->weights = part->listed, out->weight_count = part->weights.count;
     return KERF_OK;
 }
 
-static kerf_status measure_scratch(shard_part *part, const kerf_executor *executor, kerf_shard *shard,
-                                   kerf_error *err) {
-    const kerf_planner planner = {&part->graph, &shard->rules, &shard->device->target,
+static kerf_status measure_scratch(shard_part *part, const kerf_graph *graph, const kerf_executor *executor,
+                                   kerf_shard *shard, kerf_error *err) {
+    const kerf_planner planner = {graph, &shard->rules, &shard->device->target,
                                   (kerf_policy){.kv_type = executor->policy.kv_type},
                                   .picker = kerf_estimating_picker(shard->device)};
     kerf_arena scratch = {0};
@@ -201,130 +203,104 @@ static uint32_t chunk_widening(const kerf_executor *executor, const shard_part *
     for (uint32_t i = 1; i < executor->shard_count; i++) {
         const kerf_shard *card = &executor->shards[i];
         if (card->device->identity.backend != KERF_BACKEND_CUDA) times = 1;
-        while (times > 1 && parts[i].kept_bytes + widening_bytes(executor, card, &parts[i], times) > card->spare_bytes) times /= 2;
+        while (times > 1 && parts[i].kept_bytes + widening_bytes(executor, card, &parts[i], times) > card->spare_bytes)
+            times /= 2;
     }
     return times;
 }
 
-static double bytes_a_ns(const kerf_device *card) {
-    return card->uploads_beside ? direct_bytes_a_ns : staged_bytes_a_ns;
+static bool are_alike(const kerf_executor *executor, const kerf_streamed_range *a, const kerf_streamed_range *b) {
+    return a->shares_experts == b->shares_experts && memcmp(a->owners, b->owners, node_count(executor)) == 0;
 }
 
-/* The time of a plan's groups and transfers in a step of `rows`. Its device does `share` of the partial ones' choices. */
-static double plan_ns(const kerf_plan *plan, const kerf_device *device, uint32_t rows, double share) {
-    double ns = plan->transfers * transfer_ns;
-    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
-        const kerf_node *node = kerf_group_node(plan, group, 0);
-        for (uint32_t k = 0; k < group->rule->kernel_count; k++)
-            ns += group->picks[k].chosen.ns * rows / plan->max_rows * (node->is_partial ? share : 1);
-        if (!kerf_op_is_transfer(node->op) || device->identity.backend == KERF_BACKEND_CPU) continue;
-        const double moved = node->is_partial && node->op == KERF_OP_RECEIVE ? 1 - share : 1;
-        if (node->width == 0) node = &plan->graph->nodes[node->inputs[0]];
-        ns += moved * (double)(rows * kerf_wire_stride(node->width)) / bytes_a_ns(device);
+static bool streams_any(const kerf_executor *executor, const kerf_streamed_range *range) {
+    for (uint32_t i = 0; i < node_count(executor); i++)
+        if (range->owners[i] != executor->owners[i] && kerf_op_is_matmul(executor->graph.nodes[i].op)) return true;
+    return executor->hot_shard && !range->shares_experts;
+}
+
+/* Chooses for the rows up to each power of two, and joins neighbours that agree. `movable` then keeps only the moves
+   that some range makes, so that the host holds no copy for nothing. */
+static kerf_status choose_ranges(kerf_executor *executor, uint8_t *movable, const kerf_graph *graphs,
+                                 uint32_t most_rows, kerf_error *err) {
+    enum { MOST_RANGES = 14 };
+    _Static_assert(1 << (MOST_RANGES - 1) >= KERF_CHUNK_LIMIT, "each power of two may end a range");
+    kerf_streamed_range *ranges = KERF_ARENA_NEW(&executor->arena, kerf_streamed_range, MOST_RANGES), *next = ranges;
+    if (!ranges) return kerf_fail_memory(err);
+    executor->streamed_ranges = ranges;
+    if (executor->streaming == KERF_STREAM_ALWAYS) {
+        ranges[executor->streamed_range_count++] = (kerf_streamed_range){1, most_rows, .owners = movable};
+        return KERF_OK;
     }
-    return ns;
-}
-
-/* What streaming adds to one shard's time in a step of `rows`. Copies that run beside a card's queue hide the work that it
-   took over. Hot experts count as no more used than others. */
-static double added_ns(const kerf_executor *executor, const kerf_shard *shard, const kerf_streamed_weights *weights,
-                       const kerf_plan *plain, const kerf_plan *streamed, uint32_t rows) {
-    const kerf_device *device = shard->device;
-    const kerf_hot_experts *hot = &executor->hot;
-    const bool is_hot = shard == executor->hot_shard;
-    const double hot_share = hot->layer_count ? (double)hot->frame_count / hot->experts / hot->layer_count : 0;
-    const double added = plan_ns(streamed, device, rows, 1) - plan_ns(plain, device, rows, is_hot ? hot_share : 1 - hot_share);
-    const double copying = ((double)weights->host_bytes - (is_hot ? (double)hot->bytes : 0)) / bytes_a_ns(device);
-    return device->uploads_beside && copying > 0 ? KERF_MAX(added, copying) : added + copying;
-}
-
-/* Whether the longest steps gain. If they do not then none streams, and the host's copy would be held for nothing. */
-static kerf_status try_longest(bool *gains, kerf_executor *executor, const shard_part *parts, uint32_t chunk, kerf_error *err) {
-    const uint32_t most = KERF_MAX(chunk, executor->options.max_sequences);
-    uint32_t least = 0, rows = 0;
-    kerf_plan_bucket(&least, &rows, &executor->head->rules, most, most);
-    kerf_arena scratch = {0};
-    kerf_status status = KERF_OK;
-    double added = 0;
-    for (uint32_t i = 0; i < executor->shard_count && status == KERF_OK; i++) {
-        kerf_shard *shard = &executor->shards[i];
-        kerf_dispatcher lenient = shard->dispatcher;
-        lenient.strict = false;
-        kerf_planner planner = {&shard->graph, &shard->rules, &shard->device->target, executor->policy,
-                                .picker = kerf_dispatch_picker(&lenient)};
-        kerf_plan plain, streamed;
-        status = kerf_plan_build(&plain, &scratch, &planner, KERF_BODY, KERF_MODE_PREFILL, least, rows, err);
-        planner.graph = &parts[i].graph;
-        if (status == KERF_OK) status = kerf_plan_build(&streamed, &scratch, &planner, KERF_BODY, KERF_MODE_PREFILL, least, rows, err);
-        if (status == KERF_OK) added += added_ns(executor, shard, &parts[i].streamed, &plain, &streamed, (least + rows) / 2);
+    for (uint32_t rows = 1; rows / 2 < most_rows; rows *= 2) {
+        if (!next->owners) next->owners = KERF_ARENA_NEW(&executor->arena, uint8_t, node_count(executor));
+        if (!next->owners) return kerf_fail_memory(err);
+        next->least_rows = rows / 2 + 1, next->most_rows = KERF_MIN(rows, most_rows);
+        KERF_TRY(kerf_choose_owners(next, executor, movable, graphs, err));
+        if (next > ranges && next[-1].most_rows == rows / 2 && are_alike(executor, next - 1, next))
+            next[-1].most_rows = next->most_rows;
+        else
+            next += streams_any(executor, next);
     }
-    kerf_arena_free(&scratch);
-    *gains = added < 0;
-    return status;
+    executor->streamed_range_count = (uint32_t)(next - ranges);
+    for (uint32_t i = 0; i < node_count(executor); i++) {
+        bool is_moved = false;
+        for (const kerf_streamed_range *range = ranges; range < next; range++)
+            is_moved |= range->owners[i] != executor->owners[i];
+        if (!is_moved) movable[i] = executor->owners[i];
+    }
+    return KERF_OK;
 }
 
-static kerf_status adopt(kerf_executor *executor, kerf_shard *shard, const shard_part *part, kerf_error *err) {
+static kerf_status adopt(kerf_executor *executor, uint32_t index, const shard_part *part, kerf_error *err) {
+    kerf_shard *shard = &executor->shards[index];
     shard->borrowed = part->weights.origin + shard->graph.weight_count;
     shard->borrowed_count = part->weights.count - shard->graph.weight_count;
-    shard->graph.weights = part->graph.weights, shard->graph.weight_count = part->graph.weight_count;
+    shard->graph.weights = part->listed, shard->graph.weight_count = part->weights.count;
     shard->device->streamed = part->streamed;
-    shard->streamed.graph = part->graph;
     shard->spare_bytes -= KERF_MIN(part->kept_bytes, shard->spare_bytes);
     shard->streaming_bytes += part->streamed.buffer_bytes;
     executor->shards[KERF_HOST].streaming_bytes += part->streamed.host_bytes;
-    return kerf_graph_join_variant(&shard->streamed.graph, &shard->graph, &executor->arena, err);
+    shard->streamed = KERF_ARENA_NEW(&executor->arena, kerf_guest, executor->streamed_range_count);
+    if (!shard->streamed) return kerf_fail_memory(err);
+    while (shard->streamed_count < executor->streamed_range_count) {
+        const kerf_streamed_range *range = &executor->streamed_ranges[shard->streamed_count];
+        kerf_guest *body = &shard->streamed[shard->streamed_count++];
+        body->limits.least_rows = range->least_rows;
+        body->limits.rows[KERF_BODY][KERF_MODE_PREFILL] = range->most_rows;
+        KERF_TRY(make_graph(&body->graph, part, executor, range, index, err));
+        KERF_TRY(kerf_graph_join_variant(&body->graph, &shard->graph, &executor->arena, err));
+    }
+    return KERF_OK;
 }
 
+/* The chunk, and the times that ranges are chosen by, come from the graphs in which all nodes move that can. */
 kerf_status kerf_executor_plan_streaming(kerf_executor *executor, kerf_error *err) {
     const uint32_t count = executor->shard_count;
     if (executor->split || executor->row_shares.count ||
         executor->shards[KERF_HOST].device->identity.backend != KERF_BACKEND_CPU ||
         !kerf_can_stream_to(executor->head->device))
         return KERF_OK;
-    uint8_t *owners = KERF_ARENA_NEW(&executor->arena, uint8_t, node_count(executor));
+    uint8_t *movable = KERF_ARENA_NEW(&executor->arena, uint8_t, node_count(executor));
     shard_part *parts = KERF_ARENA_NEW(&executor->arena, shard_part, count);
-    if (!owners || !parts) return kerf_fail_memory(err);
-    own_nodes(owners, executor);
-    for (uint32_t i = 0; i < count; i++) KERF_TRY(add_weights(&parts[i], executor, owners, i, err));
+    kerf_graph *graphs = KERF_ARENA_NEW(&executor->arena, kerf_graph, count);
+    if (!movable || !parts || !graphs) return kerf_fail_memory(err);
+    own_nodes(movable, executor);
+    for (uint32_t i = 1; i < count; i++) KERF_TRY(add_weights(&parts[i], executor, movable, i, err));
     if (!executor->hot_shard && !suits(executor, parts)) return KERF_OK;
-    for (uint32_t i = 0; i < count; i++) {
-        KERF_TRY(make_graph(&parts[i], executor, owners, i, err));
-        if (i != KERF_HOST) KERF_TRY(measure_scratch(&parts[i], executor, &executor->shards[i], err));
+    for (uint32_t i = 1; i < count; i++) {
+        KERF_TRY(make_graph(&graphs[i], &parts[i], executor, &(kerf_streamed_range){.owners = movable}, i, err));
+        KERF_TRY(measure_scratch(&parts[i], &graphs[i], executor, &executor->shards[i], err));
     }
     const uint32_t times = chunk_widening(executor, parts);
     const uint32_t chunk = executor->chose_chunk ? times * KERF_USUAL_CHUNK : executor->options.chunk;
-    bool is_used = executor->hot_shard || executor->streaming == KERF_STREAM_ALWAYS;
-    if (!is_used) KERF_TRY(try_longest(&is_used, executor, parts, chunk, err));
-    if (!is_used) return KERF_OK;
-    for (uint32_t i = 0; i < count; i++) {
-        kerf_shard *shard = &executor->shards[i];
-        if (i != KERF_HOST) parts[i].kept_bytes += widening_bytes(executor, shard, &parts[i], times);
-        KERF_TRY(adopt(executor, shard, &parts[i], err));
-    }
-    executor->streamed_owners = owners;
+    KERF_TRY(choose_ranges(executor, movable, graphs, KERF_MAX(chunk, executor->options.max_sequences), err));
+    if (!kerf_executor_has_copies(executor)) return KERF_OK;
     executor->options.chunk = chunk;
-    return KERF_OK;
-}
-
-/* A lever's bits may differ between devices. Steps stream from the least bucket on which all larger ones gain too. */
-void kerf_executor_choose_streamed_rows(kerf_executor *executor) {
-    executor->least_streamed_rows = 0;
-    if (!executor->streamed_owners || (executor->policy.levers && executor->policy.levers[0])) return;
-    const kerf_plan_set *plans = &executor->head->streamed.plans;
-    for (size_t i = plans->count; i-- > 0;) {
-        const kerf_plan *plan = &plans->items[i].plan;
-        const uint32_t middle = (plan->min_rows + plan->max_rows) / 2;
-        double added = 0;
-        KERF_EACH_SHARD(shard, executor)
-            added += added_ns(executor, shard, &shard->device->streamed,
-                              &kerf_shard_plan_for(shard, KERF_BODY, KERF_MODE_PREFILL, middle)->plan,
-                              &kerf_plan_set_find(&shard->streamed.plans, KERF_BODY, KERF_MODE_PREFILL, middle)->plan, middle);
-        if (executor->streaming == KERF_STREAM_AUTO && added >= 0) break;
-        executor->least_streamed_rows = plan->min_rows;
+    for (uint32_t i = 0; i < count; i++) {
+        parts[i].kept_bytes = i == KERF_HOST ? 0 : widening_bytes(executor, &executor->shards[i], &parts[i], times);
+        KERF_TRY(add_weights(&parts[i], executor, movable, i, err));
+        KERF_TRY(adopt(executor, i, &parts[i], err));
     }
-}
-
-void kerf_executor_move_experts(kerf_executor *executor, uint32_t rows) {
-    kerf_device *card = executor->hot_shard->device;
-    if (kerf_hot_experts_move(&executor->hot, rows, (float)(host_bytes_a_ns / bytes_a_ns(card)))) card->streamed.have_moved = true;
+    return KERF_OK;
 }

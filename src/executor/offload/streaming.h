@@ -6,14 +6,9 @@
 
 #include "executor/executor.h"
 
-/* Once the shards have their graphs and pickers, and before any guest joins those. If the memory allows streaming and some step gains,
-   it gives each shard its `streamed` graph and each card the host's weights, and may widen the chunk. */
+/* Once the shards have their graphs and pickers, and before any guest joins those. If the memory allows streaming, it
+   sets `streamed_ranges`, gives each shard its `streamed` graphs and each card the host's weights, and may widen the
+   chunk. */
 kerf_status kerf_executor_plan_streaming(kerf_executor *executor, kerf_error *err);
-
-/* Once the shards have their plans, sets `least_streamed_rows` from those plans' picks. */
-void kerf_executor_choose_streamed_rows(kerf_executor *executor);
-
-/* After a body that shared its experts with the host. The card copies those that have become hot before its next body. */
-void kerf_executor_move_experts(kerf_executor *executor, uint32_t rows);
 
 #endif
