@@ -30,7 +30,8 @@ def run(*command: str) -> dict[str, float]:
 
 def tokens_a_second(folder: Path, model: Path, work: Work, repeat: int) -> dict[str, float]:
     """Of each phase. It keeps its best sample, and takes a prompt in the better of two sizes of step."""
-    flags = {"-m": model, "-p": work.prompt, "-n": work.generate, "-d": work.depth, "-r": repeat, "-o": "json"}
+    flags = {"-m": model, "-p": work.prompt, "-n": work.generate, "-d": work.depth, "-o": "json"}
+    flags |= {"-r": 1 + repeat}  # Its first sample also captures CUDA graphs.
     steps = f"{USUAL_STEP},{work.prompt}" if work.prompt > USUAL_STEP else USUAL_STEP
     flags |= {"-ngl": 999, "-fa": "on", "-b": 4096, "-ub": steps}
     if work.llama_cpu_experts:  # Without a mapped file it pins those weights, and so copies them faster.
