@@ -124,6 +124,8 @@ class Bench:
             share = ""
             if ours and phase == "decode":
                 share = f"{report['bandwidth_share']:.0%} of {report['bandwidth_bytes_s'] / 1e12:.2f} TB/s"
+                if report["hot_share"] is not None:  # Random weights may route evenly, or always alike.
+                    share = f"{report['hot_share']:.0%} of the choices were hot"
             print(f"| {title(work, phase)} | {' | '.join(cells)} | {ratio} | {share} |", flush=True)
         return ours, not failed
 

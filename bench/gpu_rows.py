@@ -22,7 +22,7 @@ class Work:
     arithmetic: str | None = None
     cut: int = 1  # For a model whose file would be over 25 GB.
     gpu_memory: int | None = None  # The MB of the card that an engine may use. The CPU has the other experts.
-    llama_cpu_experts: int = 0  # The layers whose experts llama.cpp must then leave there.
+    llama_cpu_experts: int = 0  # A first guess at the layers whose experts llama.cpp must then leave there.
 
     @property
     def has_torch(self) -> bool:
@@ -87,10 +87,8 @@ WORK = {
     "experts-batch": Work(EXPERTS, batch=32),
     "experts-prompt": prefill(EXPERTS),
     "experts-q4": Work(EXPERTS, Q4),
-    # By their sizes, llama.cpp's weights, KV, context and scratch fit with steps of 512 rows once the experts of 22
-    # layers have left. The scratch for steps of 4,096 rows takes two more.
-    "offload": Work(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=22),
-    "offload-prompt": prefill(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=24),
+    "offload": Work(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=20),
+    "offload-prompt": prefill(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=29),
     "gpt-oss-safetensors": Work("gpt-oss-20b", "mxfp4"),
     **FAMILIES,
 }

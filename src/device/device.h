@@ -52,6 +52,15 @@ typedef struct {
     uint32_t node;
 } kerf_node_rows;
 
+/* Some experts' outputs of a partial node, in memory of `allocate_host`. A choice's number is row * top_k + rank. */
+typedef struct {
+    uint32_t width, count; /* within the limits below */
+    uint32_t *numbers;
+    float *values;
+} kerf_parts;
+
+enum { KERF_PART_LIMIT = 4096, KERF_PARTS_BYTES = 16 << 20 };
+
 typedef struct {
     /* These need nothing loaded. Every graph is one lowered for the device's target. */
     size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
@@ -108,14 +117,16 @@ typedef struct {
                          kerf_error *err);
     kerf_status (*put)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, const void *from,
                        kerf_error *err);
-    /* A GPU's, for working beside the host. A fetch to memory of `allocate_host` is started, and later awaited with all
-       earlier ones, but not with what was submitted since. The last is `put` for some columns of one row, from any
-       other memory, and does not wait. */
+    /* A universal GPU's, for working beside the host. A fetch to memory of `allocate_host` is started, and later
+       awaited with all earlier ones, but not with what was submitted since. Parts are read only when their turn comes.
+     */
     kerf_status (*start_fetch)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
                                kerf_error *err);
     kerf_status (*await_fetch)(kerf_device *device, kerf_error *err);
-    kerf_status (*put_columns)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row,
-                               uint32_t first, uint32_t count, const float *from, kerf_error *err);
+    kerf_status (*put_parts)(kerf_device *device, const kerf_program *program, uint32_t node, const kerf_parts *parts,
+                             kerf_error *err);
+    /* Sets `upload_bytes_a_ns`, if the card is here and has a few megabytes free. NULL if it uploads no weights. */
+    void (*time_uploads)(kerf_device *device);
     /* A fetch and a put in one, within the device, which only queues it. The two are of one width, and in different
        sections. May be NULL. */
     kerf_status (*copy)(kerf_device *device, kerf_node_rows to, kerf_node_rows from, uint32_t rows, kerf_error *err);
@@ -178,6 +189,7 @@ struct kerf_device {
     const kerf_device_scores *scores; /* by row, of the draws that were last waited for */
     kerf_streamed_weights streamed;   /* set before loading, on a device that uploads its weights */
     bool uploads_beside;              /* the copies of those run beside its launches */
+    double upload_bytes_a_ns;         /* the rate of those copies; a usual one until it is timed */
     uint64_t streamed_bytes;          /* counted as programs run */
     bool plain_launches;              /* set to keep a GPU from recording and overlapping its launches */
 };

@@ -76,10 +76,11 @@ static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *optio
 
 static bool lacks_room(const kerf_executor *executor) { return executor->context > 0 && !executor->fits; }
 
-/* Whether memory is short beside streamed weights that no one asked for. */
+/* Whether memory is short beside streamed weights that no one asked for, or a bundle from a host of another speed may
+   lack their kernels. */
 static bool should_stop_streaming(const kerf_executor *executor, kerf_status status) {
     return kerf_executor_has_copies(executor) && executor->streaming == KERF_STREAM_AUTO &&
-           (status == KERF_E_MEMORY || lacks_room(executor));
+           (status == KERF_E_MEMORY || status == KERF_E_UNSUPPORTED || lacks_room(executor));
 }
 
 static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_executor_setup setup, kerf_error *err) {

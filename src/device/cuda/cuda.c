@@ -167,6 +167,7 @@ static const kerf_gpu_ops ops = {
     .copy = copy,
     .fill = fill,
     .await = await,
+    .maps_host_memory = true,
     .note_downloads = note_downloads,
     .await_downloads = await_downloads,
     .upload_beside = upload_beside,

@@ -6,6 +6,9 @@
 
 enum { FEW_BYTES = 32 << 10 };
 
+/* Usual rates of copying from the host: over 16 lanes of PCIe 4, and by way of a staging buffer that the host fills. */
+enum { DIRECT_BYTES_A_NS = 20, STAGED_BYTES_A_NS = 5 };
+
 /* RoPE's frequencies follow the weights. */
 static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_error *err) {
     (void)bytes;
@@ -139,14 +142,6 @@ static kerf_status await_fetch(kerf_device *device, kerf_error *err) {
     return gpu->ops->await_downloads ? gpu->ops->await_downloads(gpu, err) : KERF_OK;
 }
 
-static kerf_status put_columns(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row,
-                               uint32_t first, uint32_t count, const float *from, kerf_error *err) {
-    kerf_gpu *gpu = (kerf_gpu *)device;
-    const kerf_gpu_rows to = kerf_gpu_rows_of(gpu, program->plan, node);
-    KERF_TRY(kerf_gpu_enter(gpu, err));
-    return gpu->ops->upload(gpu, to.address + row * to.stride + first * sizeof *from, from, count * sizeof *from, err);
-}
-
 static kerf_status copy(kerf_device *device, kerf_node_rows to, kerf_node_rows from, uint32_t rows, kerf_error *err) {
     kerf_gpu *gpu = (kerf_gpu *)device;
     const kerf_gpu_rows source = kerf_gpu_rows_of(gpu, from.program->plan, from.node);
@@ -185,13 +180,14 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->put = put;
     shared->start_fetch = start_fetch;
     shared->await_fetch = await_fetch;
-    shared->put_columns = put_columns;
+    shared->time_uploads = kerf_gpu_time_uploads;
     shared->copy = ops->copy ? copy : NULL;
     shared->prepare = kerf_gpu_prepare;
     shared->poison = poison;
     gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = ops->draw != NULL};
     gpu->device.reserves_at_once = true;
     gpu->device.uploads_beside = ops->upload_beside != NULL;
+    gpu->device.upload_bytes_a_ns = ops->upload_beside ? DIRECT_BYTES_A_NS : STAGED_BYTES_A_NS;
     gpu->largest_allocation = SIZE_MAX;
     gpu->kv_type = KERF_F16;
     if (!options->bundle_path) return KERF_OK;

@@ -57,6 +57,7 @@ typedef struct {
                         kerf_error *err); /* may be NULL */
     kerf_status (*fill)(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err);
     kerf_status (*await)(kerf_gpu *gpu, kerf_error *err); /* all that is queued */
+    bool maps_host_memory; /* kernels can read memory from `allocate_host`, at the host's addresses */
     /* Notes the downloads so far, and waits for the last noted. Both are NULL if a download ends before it returns. */
     kerf_status (*note_downloads)(kerf_gpu *gpu, kerf_error *err);
     kerf_status (*await_downloads)(kerf_gpu *gpu, kerf_error *err);
@@ -124,6 +125,7 @@ typedef struct {
     kerf_gpu_memory memory, tables;
     kerf_gpu_address *addresses; /* of each frame */
     kerf_gpu_address *host_tables;
+    kerf_gpu_kernel *put_parts; /* asked for with the first partial node */
 } kerf_gpu_frames;
 
 struct kerf_gpu {
@@ -191,6 +193,7 @@ kerf_status kerf_gpu_build(kerf_device *device, const kerf_observer *observer, k
 kerf_status kerf_gpu_allocate_streamed(kerf_gpu *gpu, kerf_error *err);
 void kerf_gpu_free_streamed(kerf_gpu *gpu);
 uint8_t *kerf_gpu_streamed_weight(const kerf_gpu *gpu, uint32_t weight); /* on the host; NULL if it is not streamed */
+void kerf_gpu_time_uploads(kerf_device *device);
 bool kerf_gpu_plan_streams(const kerf_gpu *gpu, const kerf_plan *plan);
 /* Queues the copies that can start once the groups before `group` are queued. */
 kerf_status kerf_gpu_stream_ahead(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, kerf_error *err);

@@ -1,8 +1,10 @@
 /* Streamed weights stay in the host's memory, and pass through one buffer on the card in each step that reads them.
    Each has a fixed place there, so that launches can be recorded. Its copy is queued as soon as the groups that read
    the place before it are, and runs beside the groups in between. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "base/os/clock.h"
 #include "device/gpu/gpu.h"
 
 static bool is_streamed(const kerf_gpu *gpu, uint32_t weight) {
@@ -107,6 +109,36 @@ kerf_status kerf_gpu_await_streamed(kerf_group_range *range, kerf_gpu *gpu, cons
         if (gpu->streaming.marks[r.index]) KERF_TRY(gpu->ops->await_mark(gpu, gpu->streaming.marks[r.index], err));
     }
     return KERF_OK;
+}
+
+static double best_upload_ns(kerf_gpu *gpu, const kerf_gpu_memory *to, const void *from) {
+    enum { TRIES = 3 };
+    double best = INFINITY;
+    for (int i = 0; i < TRIES; i++) {
+        const uint64_t start = kerf_now_ns();
+        if (gpu->ops->upload(gpu, to->address, from, to->size, &gpu->fault) != KERF_OK ||
+            gpu->ops->await(gpu, &gpu->fault) != KERF_OK)
+            break;
+        best = fmin(best, (double)(kerf_now_ns() - start + 1));
+    }
+    return best;
+}
+
+/* Links differ tenfold, by their generation and lanes. The rate is rounded to a power of the root of two, so that a
+   machine's plans seldom differ between starts. */
+void kerf_gpu_time_uploads(kerf_device *device) {
+    enum { BYTES = 8 << 20 };
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    kerf_gpu_memory to = {0};
+    void *from = NULL;
+    if (kerf_gpu_enter(gpu, NULL) != KERF_OK || device->ops->allocate_host(device, &from, BYTES, NULL) != KERF_OK)
+        return;
+    memset(from, 0, BYTES);
+    const double ns =
+        kerf_gpu_allocate(gpu, &to, BYTES, "", NULL) == KERF_OK ? best_upload_ns(gpu, &to, from) : INFINITY;
+    if (ns < INFINITY) device->upload_bytes_a_ns = exp2(round(2 * log2(BYTES / ns)) / 2);
+    kerf_gpu_free(gpu, &to);
+    device->ops->free_host(device, from);
 }
 
 /* A system may refuse to pin so much memory. Copies from any other are only slower. */

@@ -109,6 +109,7 @@ static const kerf_gpu_ops ops = {
                .has_kernel = kerf_universal_has_kernel,
                .set_adapter = kerf_universal_set_adapter,
                .adapter_bytes = kerf_universal_adapter_bytes,
+               .put_parts = kerf_universal_put_parts,
                .peaks = kerf_universal_peaks,
                .allocate_host = allocate_host,
                .free_host = free_host,

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-/* Rates of copying from the host: over 16 lanes of PCIe 4, and by way of a staging buffer that the host fills. */
-static const double direct_bytes_a_ns = 20, staged_bytes_a_ns = 5;
 static const double host_bytes_a_ns = 40; /* that a CPU reads of its experts */
 static const double transfer_ns = 10000;  /* of a send and its receive, beside their bytes */
 
@@ -24,11 +22,7 @@ typedef struct {
     node_cost *costs;
 } chooser;
 
-static double bytes_a_ns(const kerf_device *card) {
-    return card->uploads_beside ? direct_bytes_a_ns : staged_bytes_a_ns;
-}
-
-float kerf_expert_move_cost(const kerf_device *card) { return (float)(host_bytes_a_ns / bytes_a_ns(card)); }
+float kerf_expert_move_cost(const kerf_device *card) { return (float)(host_bytes_a_ns / card->upload_bytes_a_ns); }
 
 static const kerf_device *card_of(const chooser *c, uint32_t node) {
     return c->executor->shards[c->movable[node]].device;
@@ -80,12 +74,14 @@ static double streamed_ns(const chooser *c, uint32_t index) {
     const kerf_device *card = card_of(c, index);
     const double ns = c->costs[index].ns[GOES];
     if (!kerf_op_is_matmul(node->op)) return ns;
-    const double copying = (double)kerf_device_weight_bytes(card, &graph->weights[node->weights[0]]) / bytes_a_ns(card);
+    const double copying =
+        (double)kerf_device_weight_bytes(card, &graph->weights[node->weights[0]]) / card->upload_bytes_a_ns;
     return card->uploads_beside ? fmax(ns, copying) : ns + copying;
 }
 
 static double crossing_ns(const chooser *c, const kerf_device *card, double values) {
-    return transfer_ns + c->rows * values * sizeof(float) / bytes_a_ns(card);
+    if (card->identity.backend == KERF_BACKEND_CPU) return transfer_ns; /* a second one */
+    return transfer_ns + c->rows * values * sizeof(float) / card->upload_bytes_a_ns;
 }
 
 /* Only the cold experts differ between sharing and streaming. They count as no less used than the hot ones. */

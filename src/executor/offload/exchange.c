@@ -10,10 +10,11 @@ typedef struct {
     kerf_link *others; /* or NULL */
     kerf_hot_experts *hot;
     kerf_device *card;
-    float *route, *input; /* from the card's `allocate_host` */
+    kerf_parts parts; /* its values start one allocation of the card's `allocate_host`, which has these two too */
+    float *route, *input;
 
     kerf_hot_layer *layer; /* that is being run */
-    uint32_t top_k;
+    uint32_t top_k, cold_choices;
     bool is_read, has_input;
     kerf_pipeline_stage host;
     uint32_t host_route, host_results; /* nodes */
@@ -38,11 +39,13 @@ static kerf_status send_from_card(exchange *self, const kerf_pipeline_stage *sta
 
 /* Counts the choices, and leaves only the cold ones in the route. */
 static void keep_cold(exchange *self, uint32_t rows) {
+    self->cold_choices = 0;
     if (!self->is_read) kerf_hot_experts_skip(self->hot, self->layer, rows * self->top_k);
     for (uint32_t row = 0; row < rows; row++)
         for (float *choice = route_of(self, row); choice < route_of(self, row) + self->top_k; choice++) {
             const bool is_sound = self->is_read && *choice >= 0 && *choice < (float)self->hot->experts;
             if (!is_sound || !kerf_hot_experts_count(self->hot, self->layer, (uint32_t)*choice)) *choice = LEFT_OUT;
+            self->cold_choices += *choice >= 0;
         }
 }
 
@@ -60,19 +63,29 @@ static kerf_status receive_on_host(exchange *self, const kerf_pipeline_stage *st
     return kerf_pipeline_copy(stage, node, rows, self->input, err);
 }
 
-static kerf_status receive_on_card(const exchange *self, const kerf_pipeline_stage *stage, uint32_t results,
-                                   uint32_t rows, kerf_error *err) {
-    const uint32_t width = stage->plan->graph->nodes[results].width / self->top_k;
-    kerf_device *host = self->host.device;
-    for (uint32_t row = 0; row < rows; row++) {
-        const float *route = route_of(self, row);
-        const float *from = host->ops->read(host, self->host.program, self->host_results, row);
-        for (uint32_t first = 0, end = 0; first < self->top_k; first = ++end) {
-            while (end < self->top_k && route[end] >= 0) end++;
-            if (end == first) continue;
-            KERF_TRY(self->card->ops->put_columns(self->card, stage->program, results, row, first * width,
-                                                  (end - first) * width, from + (size_t)first * width, err));
-        }
+static void pack_part(const void *argument, uint32_t item, uint32_t thread) {
+    (void)thread;
+    const exchange *self = argument;
+    const uint32_t number = self->parts.numbers[item];
+    const size_t width = self->parts.width;
+    const float *row =
+        self->host.device->ops->read(self->host.device, self->host.program, self->host_results, number / self->top_k);
+    memcpy(self->parts.values + item * width, row + number % self->top_k * width, width * sizeof *row);
+}
+
+/* The card has read the last layer's parts, since this layer's route was fetched after them. */
+static kerf_status receive_on_card(exchange *self, const kerf_pipeline_stage *stage, uint32_t results,
+                                   kerf_error *err) {
+    kerf_parts *parts = &self->parts;
+    parts->width = stage->plan->graph->nodes[results].width / self->top_k;
+    const uint32_t most = KERF_MIN(KERF_PARTS_BYTES / sizeof(float) / parts->width, KERF_PART_LIMIT);
+    for (uint32_t choice = 0, left = self->cold_choices; left > 0; left -= parts->count) {
+        if (choice > 0) KERF_TRY(self->card->ops->wait(self->card, NULL, err));
+        for (parts->count = 0; parts->count < KERF_MIN(left, most); choice++)
+            if (route_of(self, choice / self->top_k)[choice % self->top_k] >= 0)
+                parts->numbers[parts->count++] = choice;
+        kerf_thread_pool_run(self->host.device->pool, &(kerf_phase){pack_part, self, .items = parts->count}, 1, NULL);
+        KERF_TRY(self->card->ops->put_parts(self->card, stage->program, results, parts, err));
     }
     return KERF_OK;
 }
@@ -84,7 +97,7 @@ static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint3
     if (!node->is_partial) return self->others->move(self->others, stage, index, rows, err);
     if (stage->device == self->card)
         return node->op == KERF_OP_SEND ? send_from_card(self, stage, node->inputs[0], rows, err)
-                                        : receive_on_card(self, stage, node->inputs[0], rows, err);
+                                        : receive_on_card(self, stage, node->inputs[0], err);
     if (node->op == KERF_OP_RECEIVE) return receive_on_host(self, stage, index, rows, err);
     self->host = *stage, self->host_results = node->inputs[0];
     return KERF_OK;
@@ -93,7 +106,7 @@ static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint3
 static void close_exchange(kerf_link *link) {
     exchange *self = (exchange *)link;
     if (self->others) self->others->close(self->others);
-    if (self->route) self->card->ops->free_host(self->card, self->route);
+    if (self->parts.values) self->card->ops->free_host(self->card, self->parts.values);
     free(self);
 }
 
@@ -104,13 +117,19 @@ kerf_status kerf_executor_open_exchange(kerf_executor *executor, kerf_error *err
     if (!self) return kerf_fail_memory(err);
     *self = (exchange){{move, .close = close_exchange}, executor->link, &executor->hot, .card = shard->device};
     executor->link = &self->link;
-    uint32_t width = 0;
-    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
-        if (node->is_partial && node->op == KERF_OP_SEND) width = KERF_MAX(width, graph->nodes[node->inputs[0]].width);
-    const size_t route_bytes = shard->workspace.max_rows * kerf_wire_stride(2 * KERF_TOP_K_LIMIT);
-    const size_t bytes = route_bytes + shard->workspace.max_rows * kerf_wire_stride(width);
-    KERF_TRY(self->card->ops->allocate_host(self->card, (void **)&self->route, bytes, err));
-    memset(self->route, 0, bytes);
-    self->input = self->route + route_bytes / sizeof(float);
+    size_t widths[2] = {0}; /* of the inputs, and of the results */
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++) {
+        size_t *width = &widths[node->op == KERF_OP_RECEIVE];
+        if (node->is_partial && kerf_op_is_transfer(node->op))
+            *width = KERF_MAX(*width, graph->nodes[node->inputs[0]].width);
+    }
+    const size_t rows = shard->workspace.max_rows,
+                 values = KERF_MIN(rows * widths[1], KERF_PARTS_BYTES / sizeof(float));
+    const size_t routes = rows * 2 * KERF_TOP_K_LIMIT, inputs = rows * kerf_wire_stride(widths[0]) / sizeof(float);
+    const size_t bytes = (values + routes + inputs + KERF_PART_LIMIT) * sizeof(float);
+    KERF_TRY(self->card->ops->allocate_host(self->card, (void **)&self->parts.values, bytes, err));
+    self->route = memset(self->parts.values + values, 0, bytes - values * sizeof(float));
+    self->input = self->route + routes;
+    self->parts.numbers = (uint32_t *)(self->input + inputs);
     return KERF_OK;
 }

@@ -128,15 +128,16 @@ uint32_t kerf_hot_experts_move(kerf_hot_experts *hot, uint32_t rows, float move_
     if (hot->rows < PERIOD_ROWS) return 0;
     const kerf_hot_layer *end = hot->layers + hot->layer_count;
     const float fading = exp2f(-(float)hot->rows / HALF_LIFE_ROWS);
-    hot->rows = 0, hot->is_uneven = false;
-    for (kerf_hot_layer *layer = hot->layers; layer < end; layer++)
-        hot->is_uneven |= estimate(layer, hot->experts, fading);
+    hot->unsettled_rows -= KERF_MIN(hot->rows, hot->unsettled_rows), hot->rows = 0;
+    bool is_uneven = false;
+    for (kerf_hot_layer *layer = hot->layers; layer < end; layer++) is_uneven |= estimate(layer, hot->experts, fading);
     uint32_t moves = 0;
-    for (size_t bytes = 0, before = SIZE_MAX; hot->is_uneven && bytes != before && bytes < MOVED_BYTES;) {
+    for (size_t bytes = 0, before = SIZE_MAX; is_uneven && bytes != before && bytes < MOVED_BYTES;) {
         before = bytes;
         for (const kerf_hot_layer *layer = hot->layers; layer < end; layer++)
             if (is_first_of_its_size(hot, layer) && move_one(hot, layer->frame_bytes, move_cost))
                 bytes += layer->frame_bytes, moves++;
     }
+    if (moves) hot->unsettled_rows = HALF_LIFE_ROWS;
     return moves;
 }

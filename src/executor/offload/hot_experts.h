@@ -23,7 +23,7 @@ typedef struct {
     uint32_t count, frame_count;    /* that were asked for, and that there are */
     uint64_t bytes;                 /* of all frames */
     uint32_t rows;                  /* counted since experts last could move */
-    bool is_uneven;                 /* some layer's counts differ by more than chance */
+    uint32_t unsettled_rows;        /* from a move on, these count down from a half-life */
     uint64_t choices, cold_choices; /* totals */
 } kerf_hot_experts;
 
@@ -47,9 +47,9 @@ kerf_status kerf_hot_experts_share(kerf_graph *graph, const uint8_t **owners, ke
 /* NULL if the model's layer is not listed. */
 kerf_hot_layer *kerf_hot_layer_of(const kerf_hot_experts *hot, int layer);
 
-/* Whether a layer's route must be read. While routing looks even, that of a layer with no cold expert need not. */
+/* Whether a layer's route must be read. While no expert moves, that of a layer with no cold expert need not. */
 static inline bool kerf_hot_layer_is_read(const kerf_hot_experts *hot, const kerf_hot_layer *layer) {
-    return hot->is_uneven || layer->hot_count < hot->experts;
+    return hot->unsettled_rows > 0 || layer->hot_count < hot->experts;
 }
 
 /* Count one choice, and return whether it is cold; or count some that were not read. */

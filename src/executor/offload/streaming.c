@@ -289,6 +289,8 @@ kerf_status kerf_executor_plan_streaming(kerf_executor *executor, kerf_error *er
     for (uint32_t i = 1; i < count; i++) KERF_TRY(add_weights(&parts[i], executor, movable, i, err));
     if (!executor->hot_shard && !suits(executor, parts)) return KERF_OK;
     for (uint32_t i = 1; i < count; i++) {
+        kerf_device *card = executor->shards[i].device;
+        if (parts[i].streamed.host_bytes >= KERF_LEAST_STREAMED_BYTES) card->ops->time_uploads(card);
         KERF_TRY(make_graph(&graphs[i], &parts[i], executor, &(kerf_streamed_range){.owners = movable}, i, err));
         KERF_TRY(measure_scratch(&parts[i], &graphs[i], executor, &executor->shards[i], err));
     }

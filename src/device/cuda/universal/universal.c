@@ -102,6 +102,7 @@ void kerf_cuda_use_universal_ops(kerf_gpu_ops *ops) {
     ops->device.has_kernel = kerf_universal_has_kernel;
     ops->device.set_adapter = kerf_universal_set_adapter;
     ops->device.adapter_bytes = kerf_universal_adapter_bytes;
+    ops->device.put_parts = kerf_universal_put_parts;
     ops->allocate_scratch = allocate_scratch;
     ops->launch_bytes = sizeof(kerf_universal_launch);
     ops->bind = kerf_universal_bind;

@@ -131,6 +131,7 @@ static kerf_status emit(emission *e, const kerf_group *group, kerf_error *err) {
 kerf_status kerf_universal_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err) {
     kerf_chains chains;
     KERF_TRY(kerf_chains_find(&chains, plan, &plan->groups[group], err));
+    if (chains.items->first->is_partial) KERF_TRY(kerf_universal_ask_parts(gpu, err));
     struct kerf_grid_args args = {.step = gpu->table.address};
     const kerf_chain *chain = chains.items;
     emission e = {(kerf_universal_gpu *)gpu, plan, plan->graph, chain, chain->first, launch, .args = &args};

@@ -90,6 +90,11 @@ const kerf_universal_variant *kerf_universal_picked(const kerf_device *device, c
 /* emit.c */
 kerf_status kerf_universal_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err);
 
+/* parts.c */
+kerf_status kerf_universal_ask_parts(kerf_gpu *gpu, kerf_error *err);
+kerf_status kerf_universal_put_parts(kerf_device *device, const kerf_program *program, uint32_t node,
+                                     const kerf_parts *parts, kerf_error *err);
+
 /* overlap.c. Whether a group may run beside all the groups from `first` up to it. */
 bool kerf_groups_can_overlap(const kerf_plan *plan, uint32_t first, uint32_t group);
 
