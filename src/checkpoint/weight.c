@@ -180,6 +180,7 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
     for (uint32_t rows; count; first += rows, count -= rows) {
         kerf_weight one = *weight;
         one.rows = each;
+        if (weight->column_order) one.column_order += (size_t)(first / each) * weight->cols;
         if (weight->expert_tensors)
             one.tensor = weight->expert_tensors[first / each];
         else if (!weight->transposed)

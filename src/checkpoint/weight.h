@@ -41,7 +41,7 @@ typedef struct kerf_weight {
     /* If not NULL, the rows are the columns of this weight's heads: of its first `cols` rows, then of the next. */
     const struct kerf_weight *untransposed;
 
-    /* If not NULL, column i is the packed tensor's column column_order[i]. A vector's values are these numbers. */
+    /* If not NULL, column i is the tensor's column_order[i]; the next expert's follow. A vector holds these numbers. */
     const uint32_t *column_order;
 
     /* If not NULL, this is a tensor-parallel shard: the rows of `whole`, or of each of its experts, from

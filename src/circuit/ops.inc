@@ -156,8 +156,8 @@ KERF_OP(LORA, "lora", OTHER, NONE, NULL, .inputs = 2, .whole_inputs = 1 << 0)
    linear node has it as a second input, and adds the columns from its own `offset` to its results. */
 KERF_OP(LORA_SHRINK, "lora_shrink", OTHER, NONE, NULL, .inputs = 1, .whole_inputs = 1 << 0, .is_indivisible = true)
 KERF_OP(LORA_EXPAND, "lora_expand", OTHER, NONE, NULL, .inputs = 1, .whole_inputs = 1 << 0, .is_indivisible = true)
-/* x; order. Column i is x's column order[i]. It feeds a matrix whose columns were sorted by group. */
-KERF_OP(REORDER, "reorder", OTHER, NONE, NULL, .inputs = 1, .whole_inputs = 1 << 0, .weights = 1)
+/* x, optional route; order. Column i is x's column order[i]. With a route, so for each choice, by its expert's order. */
+KERF_OP(REORDER, "reorder", OTHER, NONE, NULL, .inputs = 1, .whole_inputs = 1 << 0 | 1 << 1, .weights = 1)
 /* The body's hidden states, at the rows that need logits. */
 KERF_OP(GATHER, "gather", OTHER, NONE, NULL, .is_indivisible = true)
 /* q, k, v. An encoder's attention: each row sees the rows of its span that are less than `window` away, or all if

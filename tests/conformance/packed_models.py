@@ -148,6 +148,21 @@ def write_gptq(folder: Path, **settings: Any) -> tuple[Path, str, Path]:
     return folder, "f32", folder.with_name(f"{folder.name}-floats")
 
 
+def write_gptq_experts(folder: Path) -> tuple[Path, str, Path]:
+    """A token takes all three experts, in any order. The first layer's gate and up share an order, as real ones do."""
+    sizes = {"hidden_size": 128, "moe_intermediate_size": 96, "num_experts": 3, "num_experts_per_tok": 3}
+    case = CASES["qwen3_moe"].vary("gptq", sizes, positions=1)
+    settings = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, "desc_act": True}
+    write_case(folder.with_name("original-experts"), case)
+    packed = load_file(folder.with_name("original-experts") / "model.safetensors")
+    for name in [name for name in packed if ".experts." in name]:
+        packed |= {name.removesuffix("weight") + key: value for key, value in gptq(packed.pop(name), settings).items()}
+    for name in [name for name in packed if "layers.0." in name and name.endswith("up_proj.g_idx")]:
+        packed[name] = packed[name.replace("up_proj", "gate_proj")].clone()
+    write_model(folder, packed, settings, case.config)
+    return folder, "f32", folder.with_name(f"{folder.name}-floats")
+
+
 def write_gpt_oss(folder: Path) -> tuple[Path, str, Path]:
     """Only the experts are packed. With two, a token takes both, so no near tie can hide behind rounding."""
     case = CASES["gpt_oss"].vary("mxfp4", {"num_local_experts": 2, "num_experts_per_tok": 2}, positions=1)
@@ -178,6 +193,7 @@ def write_all(root: Path, llama_cpp_source: Path) -> None:
     jobs = [
         write_gptq(root / "gptq"),
         write_gptq(root / "gptq_act_order", desc_act=True, group_size=32),
+        write_gptq_experts(root / "gptq_act_order_experts"),
         write_gptq(root / "gptq_v2", bits=8, group_size=64, checkpoint_format="gptq_v2"),
         (root / "modelopt", "auto", root / "modelopt.gguf"),
         write_gpt_oss(root / "gpt_oss"),

@@ -26,6 +26,7 @@ TYPES = {
     "awq": {"int4"},
     "gptq": {"int4"},
     "gptq_act_order": {"int4_g32"},
+    "gptq_act_order_experts": {"int4_g32"},
     "gptq_v2": {"int8_g32"},
     "modelopt": {"nvfp4", "fp8"},
     "modelopt.gguf": {"nvfp4", "fp8"},
@@ -73,6 +74,18 @@ def test_quantize_keeps_the_values(kerf: Program, models: Path, score: Score, tm
     kerf("quantize", models / name, tmp_path / "model.gguf", "--quant", "f32", "-t", 1)
     expected = score(models / name, POSITIONS, "--quant", "f32")
     assert score(tmp_path / "model.gguf", POSITIONS).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda_sm90a", "vulkan_card_dot"])
+def test_experts_in_activation_order_keep_their_size(kerf: Program, models: Path, device: str) -> None:
+    groups = kerf.json("plan", models / "gptq_act_order_experts", "--device", device)["groups"]
+    matmuls = [pick for group in groups for pick in group["picks"] if pick.get("op") == "expert_linear"]
+    assert len(matmuls) > 3
+    assert {pick["dtype"] for pick in matmuls} == {"int4_g32"}
+
+
+def test_experts_in_activation_order_move_no_bit(kerf: Program, models: Path) -> None:
+    kerf("check", models / "gptq_act_order_experts", "--device", "cpu", "--threads", 2)
 
 
 def test_a_gpu_keeps_fp8_and_nvfp4(kerf: Program, models: Path) -> None:

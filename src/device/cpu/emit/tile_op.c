@@ -110,6 +110,18 @@ static uint32_t input_width(const kerf_cpu *cpu, const kerf_node *node) {
     return cpu->device.graph->nodes[node->inputs[0]].width;
 }
 
+/* x is one input for all of the route's choices, or one for each. */
+static void reorder(float *y, const float *x, const float *route, const kerf_tile_op *op, const kerf_tile *tile) {
+    const kerf_node *node = op->node;
+    const size_t cols = node->width / KERF_MAX(node->params.top_k, 1), end = tile->column + tile->columns;
+    const size_t stride = input_width(tile->cpu, node) == cols ? 0 : cols;
+    for (size_t column = tile->column; column < end;) {
+        const size_t choice = column / cols, stop = KERF_MIN(end, (choice + 1) * cols);
+        const float *order = op->gain + (node->params.top_k ? (size_t)route[choice] * cols : 0);
+        for (; column < stop; column++) *y++ = x[choice * stride + (size_t)order[column - choice * cols]];
+    }
+}
+
 static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     const kerf_cpu *cpu = tile->cpu;
     const kerf_node *node = op->node;
@@ -150,9 +162,7 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     case KERF_OP_REPEAT:
         kerf_repeat_row(y, a, tile->column, n, node->params.head_dim, node->width / input_width(cpu, node));
         break;
-    case KERF_OP_REORDER:
-        for (size_t i = 0; i < n; i++) y[i] = a[(uint32_t)op->gain[tile->column + i]];
-        break;
+    case KERF_OP_REORDER: reorder(y, a, b, op, tile); break;
     case KERF_OP_MEAN: kerf_mean_row(y, a + tile->column, n, node->width, input_width(cpu, node) / node->width); break;
     case KERF_OP_EXPERT_SUM: kerf_expert_sum_row(y, a + tile->column, b, n, node, k); break;
     case KERF_OP_QUANTIZE: k->convert[op->format](y, a, n); break;

@@ -85,6 +85,11 @@ static void print_input_constants(kerf_cuda_emission *e, const kerf_node *source
     if (source->op == KERF_OP_REPEAT)
         kerf_buffer_printf(out, "<%u, %u>", source->params.head_dim, source->width / given);
     if (source->op == KERF_OP_MEAN) kerf_buffer_printf(out, "<%u>", given / source->width);
+    if (source->op == KERF_OP_REORDER) {
+        const uint32_t cols = source->width / KERF_MAX(source->params.top_k, 1);
+        const uint32_t stride = graph->nodes[source->inputs[0]].width == cols ? 0 : cols;
+        kerf_buffer_printf(out, "<%d, %u, %u>", source->params.top_k > 0, cols, stride);
+    }
     if (source->op != KERF_OP_ROPE_ANGLES) return;
     const kerf_rope *rope = &graph->ropes[source->params.rope];
     kerf_buffer_printf(out, "<%u, %u, %uU>", rope->delay, rope->query_period, kerf_float_bits(rope->query_scale));

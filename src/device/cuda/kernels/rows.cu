@@ -40,9 +40,12 @@ template <int RUN, int COUNT> struct Repeat {
     }
 };
 
-struct Reorder {
+// Each of a route's choices has COLS columns, and an input STRIDE after the last one's.
+template <bool ROUTED, u32 COLS, u32 STRIDE> struct Reorder {
     static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
-        return row_at<float>(chain.in, row)[(u32)at<float>(chain.matrices[0])[column]];
+        const u32 choice = (u32)column / COLS, expert = ROUTED ? (u32)row_at<float>(chain.route, row)[choice] : 0;
+        const u32 from = (u32)at<float>(chain.matrices[0])[expert * COLS + (u32)column % COLS];
+        return row_at<float>(chain.in, row)[choice * STRIDE + from];
     }
 };
 

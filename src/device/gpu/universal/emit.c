@@ -34,6 +34,10 @@ static kerf_status emit_rows(emission *e, kerf_error *err) {
     if (source->op == KERF_OP_POOL) define(e, "POOLING", source->params.pooling);
     if (source->op == KERF_OP_REPEAT)
         args->offset = source->params.head_dim, args->top_k = source->width / e->graph->nodes[e->chain->input].width;
+    if (source->op == KERF_OP_REORDER) { /* from one choice's input to the next */
+        const uint32_t cols = source->width / KERF_MAX(source->params.top_k, 1);
+        args->offset = e->graph->nodes[e->chain->input].width == cols ? 0 : cols;
+    }
     if (source->op == KERF_OP_MEAN) args->top_k = e->graph->nodes[e->chain->input].width / source->width;
     if (source->op == KERF_OP_SLICE) args->x += source->params.offset * sizeof(float);
     if (source->op == KERF_OP_ROPE_ANGLES) args->offset = kerf_universal_angles_before(e->graph, source->params.rope);
@@ -108,7 +112,7 @@ static kerf_status emit(emission *e, const kerf_group *group, kerf_error *err) {
     struct kerf_grid_args *args = e->args;
     if (source->input_count) bind(&args->x, &args->x_stride, rows_of(e, chain->input));
     if (chain->last->width) bind(&args->y, &args->y_stride, rows_of(e, (uint32_t)(chain->last - e->graph->nodes)));
-    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM)
+    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM || (source->op == KERF_OP_REORDER && source->params.top_k))
         bind(&args->side, &args->side_stride, rows_of(e, source->inputs[1]));
     if (chain->source) kerf_grid_bind_weights(args->weights, e, source);
     args->width = source->width ? source->width : e->graph->nodes[chain->input].width;

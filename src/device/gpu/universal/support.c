@@ -56,7 +56,7 @@ static const struct {
     [KERF_OP_RELU2] = {true, 1, 0, 0},
     [KERF_OP_CLAMPED_SWIGLU] = {true, 2, 0, PARAM(scale)},
     [KERF_OP_REPEAT] = {true, 1, 0, PARAM(head_dim)},
-    [KERF_OP_REORDER] = {true, 1, 1, 0},
+    [KERF_OP_REORDER] = {true, 2, 1, PARAM(top_k)},
     [KERF_OP_MEAN] = {true, 1, 0, 0},
     [KERF_OP_SLICE] = {true, 1, 0, PARAM(offset)},
     [KERF_OP_CONVOLVE] = {true, 1, 2, PARAM(state)},

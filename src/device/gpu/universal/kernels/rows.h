@@ -110,7 +110,10 @@ INLINE float source_at(uint row, uint first, uint column, Norm norm) {
 #elif SOURCE == FROM_REPEAT
     return float_at(x_row(row), column / (args.offset * args.top_k) * args.offset + column % args.offset);
 #elif SOURCE == FROM_ORDER
-    return float_at(x_row(row), uint(float_at(args.weights[0], column)));
+    if (args.top_k == 0u) return float_at(x_row(row), uint(float_at(args.weights[0], column)));
+    const uint cols = args.width / args.top_k, choice = column / cols;
+    const uint place = uint(float_at(side_row(row), choice)) * cols + column % cols;
+    return float_at(x_row(row), choice * args.offset + uint(float_at(args.weights[0], place)));
 #elif SOURCE == FROM_MEAN
     float sum = 0.0f;
     for (uint i = 0u; i < args.top_k; i++) sum += float_at(x_row(row), i * args.width + column);
