@@ -296,7 +296,7 @@ static const char *refuse_hot_experts(const placer *p, const kerf_device *card) 
     const kerf_graph *graph = p->graph;
     if (p->out->cpu_experts == 0 || p->out->hot_device == KERF_HOST)
         return "no layer of a GPU has its experts on the CPU";
-    if (!p->may_stream) return "no weights are streamed";
+    if (!p->may_stream) return "streamed weights are turned off, or do not fit";
     for (uint32_t device = 1; device < p->list->count; device++)
         if (!kerf_can_stream_to(p->list->devices[device])) return "some device is no GPU with the universal arithmetic";
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++)

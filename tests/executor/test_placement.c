@@ -159,7 +159,7 @@ TEST(hot_experts_take_the_place_of_whole_layers_as_far_as_the_host_has_room) {
     assert_int_equal(plan(model, options)->shares[1]->weight_bytes, whole.weight_bytes);
     options.stream_weights = "never";
     assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 8");
-    require(strstr(said, "--hot-experts has no effect: no weights are streamed"), "it said '%s'", said);
+    require(strstr(said, "--hot-experts has no effect: streamed weights are turned off"), "it said '%s'", said);
 
     options.cpu_experts = options.stream_weights = NULL, options.hot_experts = "300";
     assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 6 --hot-experts 256");

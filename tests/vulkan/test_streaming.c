@@ -1,6 +1,7 @@
 /* Steps that stream the CPU's weights through a GPU, or share its experts with one, have the CPU's bits. */
 #include "engine/engine.h"
 #include "support/engine_run.h"
+#include "support/tiny_adapter.h"
 #include "vulkan/software.h"
 
 enum { PROMPT = 21, CHUNK = 8, STEPS = 3 };
@@ -100,10 +101,15 @@ static void favour(kerf_hot_experts *hot, uint64_t seed) {
 TEST(no_bit_depends_on_which_experts_are_hot) {
     static test_result expected, actual;
     static test_job job;
-    kerf_model *model =
-        test_model_open(tiny_model_write("hot", &(tiny_model){"mixtral", .layers = 3, .ffn = 32, .tied = true}));
-    kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
-    kerf_engine *engine = open_streaming(model, (kerf_engine_options){.cpu_experts = "3", .hot_experts = "10"});
+    const char *path = tiny_model_write("hot", &(tiny_model){"mixtral", .layers = 3, .ffn = 32, .tied = true});
+    char adapter[4200];
+    const char *const adapters[] = {adapter, NULL};
+    snprintf(adapter, sizeof adapter, "a=%s", tiny_adapter_write("a", path, &(tiny_adapter){.targets = "self_attn"}));
+    kerf_model *model = test_model_open(test_path("hot"));
+    kerf_engine *cpu =
+        test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1, .adapters = adapters});
+    kerf_engine *engine =
+        open_streaming(model, (kerf_engine_options){.cpu_experts = "3", .hot_experts = "10", .adapters = adapters});
     kerf_executor *executor = engine->executor;
     kerf_hot_experts *hot = &executor->hot;
     test_run(&expected, cpu, job_options(&job));
@@ -120,6 +126,11 @@ TEST(no_bit_depends_on_which_experts_are_hot) {
         assert_true(hot->cold_choices > 0 && hot->cold_choices < hot->choices);
         if (round == 1 || round == 2) assert_memory_not_equal(before, hot->layers[1].frames, sizeof before);
     }
+    kerf_request_options adapted = job_options(&job);
+    adapted.adapter = "a", hot->choices = hot->cold_choices = 0;
+    test_run(&expected, cpu, adapted), test_run(&actual, engine, adapted);
+    test_require_same(&expected, &actual, "with an adapter");
+    assert_true(hot->choices > PROMPT && hot->cold_choices < hot->choices);
     kerf_engine_free(cpu);
     kerf_engine_free(engine);
     kerf_model_free(model);
