@@ -88,6 +88,13 @@ def test_experts_in_activation_order_move_no_bit(kerf: Program, models: Path) ->
     kerf("check", models / "gptq_act_order_experts", "--device", "cpu", "--threads", 2)
 
 
+def test_experts_in_activation_order_have_the_cpus_bits_on_vulkan(kerf: Program, models: Path, score: Score) -> None:
+    if all(device["backend"] != "vulkan" for device in kerf.json("devices")):
+        pytest.skip("it needs a Vulkan device")
+    model = models / "gptq_act_order_experts"
+    assert score(model, 7, "--device", "vulkan", "--chunk", 1).tobytes() == score(model, 7).tobytes()
+
+
 def test_a_gpu_keeps_fp8_and_nvfp4(kerf: Program, models: Path) -> None:
     assert '"fp8"' in kerf("plan", models / "FP8_BLOCK", "--device", "cuda_sm90a", "--json")
     assert '"nvfp4"' in kerf("plan", models / "NVFP4A16", "--device", "cuda_sm90a", "--json")
