@@ -67,7 +67,7 @@ def test_a_call_is_read_as_kerf_s_list_asks_for_it(tool: Tool, name: str) -> Non
 
 
 def test_tools_reach_a_template_that_takes_them_as_xml_tools(tool: Tool, tmp_path: Path) -> None:
-    source = "{% if xml_tools %}<tools>{{ xml_tools }}</tools> <tool_call>{\"arguments\": {}}{% endif %}"
+    source = '{% if xml_tools %}<tools>{{ xml_tools }}</tools> <tool_call>{"arguments": {}}{% endif %}'
     source += "{% for message in messages %}{{ message.role }}: {{ message.content }}{% endfor %}"
     (tmp_path / "source").write_text(source)
     write_model(tmp_path, tmp_path / "source")

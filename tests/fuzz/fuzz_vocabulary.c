@@ -23,8 +23,12 @@ void fuzz_set_up(void) {
     vocabulary_paths[3] = test_path("model/tiktoken.model");
     static const char ids[] = JSON({"a" : 0, "b" : 1, "ab" : 2, "<s>" : 3, "</s>" : 4});
     static const char *const seeds[][2] = {
-        {"Llama", pieces}, {"Gemma", pieces}, {"GPT2", ids},
-        {"Qwen2", ids},    {"Roberta", ids},  {"Bert", "[UNK]\n[CLS]\r\n[SEP]\na\n##b\n"},
+        {"Llama", pieces},
+        {"Gemma", pieces},
+        {"GPT2", ids},
+        {"Qwen2", ids},
+        {"Roberta", ids},
+        {"Bert", "[UNK]\n[CLS]\r\n[SEP]\na\n##b\n"},
         {"TikToken", "YQ== 0\r\nYg== 1\n\nIA== 2\nYWI= 3\n"},
     };
     for (size_t i = 0; i < KERF_COUNT(seeds); i++)

@@ -89,8 +89,13 @@ static kerf_status add_reorders(kerf_builder *b, uint32_t most) {
             kerf_node *reorder = &nodes[count++];
             reorder->weights[reorder->weight_count++] = b->tensors.weight_count;
             const char *name = kerf_arena_printf(arena, "%s[order]", matrix->name);
-            weights[b->tensors.weight_count++] = (kerf_weight){
-                name, KERF_WEIGHT_VECTOR, KERF_F32, (uint32_t)order_length(matrix), 1, matrix->experts, .column_order = matrix->column_order};
+            weights[b->tensors.weight_count++] = (kerf_weight){name,
+                                                               KERF_WEIGHT_VECTOR,
+                                                               KERF_F32,
+                                                               (uint32_t)order_length(matrix),
+                                                               1,
+                                                               matrix->experts,
+                                                               .column_order = matrix->column_order};
             reorder->id = kerf_arena_printf(arena, "%s.reorder", node.id);
             if (!name || !reorder->id) return kerf_fail_memory(b->err);
         }

@@ -80,7 +80,8 @@ static kerf_cuda_rows deltas_of(const kerf_cuda_emission *e, const kerf_node *no
 
 static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_node *source = chain->source;
-    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM || (source->op == KERF_OP_REORDER && source->params.top_k))
+    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM ||
+        (source->op == KERF_OP_REORDER && source->params.top_k))
         args->route = rows_of(e, source->inputs[1]);
     if (source->op == KERF_OP_ROPE_ANGLES) {
         const size_t rope = source->params.rope;

@@ -112,7 +112,8 @@ static kerf_status emit(emission *e, const kerf_group *group, kerf_error *err) {
     struct kerf_grid_args *args = e->args;
     if (source->input_count) bind(&args->x, &args->x_stride, rows_of(e, chain->input));
     if (chain->last->width) bind(&args->y, &args->y_stride, rows_of(e, (uint32_t)(chain->last - e->graph->nodes)));
-    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM || (source->op == KERF_OP_REORDER && source->params.top_k))
+    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM ||
+        (source->op == KERF_OP_REORDER && source->params.top_k))
         bind(&args->side, &args->side_stride, rows_of(e, source->inputs[1]));
     if (chain->source) kerf_grid_bind_weights(args->weights, e, source);
     args->width = source->width ? source->width : e->graph->nodes[chain->input].width;

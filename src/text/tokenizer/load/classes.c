@@ -69,7 +69,8 @@ kerf_status kerf_tokenizer_class_find(kerf_tokenizer_class *out, kerf_json_doc *
     return KERF_OK;
 }
 
-kerf_status kerf_tokenizer_list_added(kerf_json *added, kerf_json_doc *doc, size_t id, kerf_str text, bool special, kerf_error *err) {
+kerf_status kerf_tokenizer_list_added(kerf_json *added, kerf_json_doc *doc, size_t id, kerf_str text, bool special,
+                                      kerf_error *err) {
     kerf_json *token = kerf_json_new_object(doc);
     kerf_json_put(doc, token, "id", kerf_json_new_int(doc, (int64_t)id));
     kerf_json_put(doc, token, "content", kerf_json_new_scalar(doc, KERF_JSON_STRING, text.data, text.size));
@@ -81,7 +82,8 @@ kerf_status kerf_tokenizer_list_added(kerf_json *added, kerf_json_doc *doc, size
 
 static kerf_status read_words(kerf_tokenizer *tokenizer, kerf_str text, kerf_error *err) {
     tokenizer->pieces.kind = KERF_WORD_PIECE;
-    for (int64_t id = 0; text.size; id++) KERF_TRY(kerf_vocab_set(&tokenizer->model.vocab, id, kerf_tokenizer_take_line(&text), err));
+    for (int64_t id = 0; text.size; id++)
+        KERF_TRY(kerf_vocab_set(&tokenizer->model.vocab, id, kerf_tokenizer_take_line(&text), err));
     return KERF_OK;
 }
 
@@ -99,8 +101,10 @@ static kerf_status read_merges(kerf_vocab *vocab, kerf_str text, kerf_error *err
 }
 
 /* `text` is the class's file or, for a vocab.json, its merges. */
-static kerf_status read_text(kerf_json *added, kerf_json_doc *doc, kerf_tokenizer *tokenizer, const kerf_tokenizer_class *kind, kerf_str text, kerf_error *err) {
-    if (strcmp(kind->file, "tokenizer.model") == 0) return kerf_tokenizer_read_sentencepiece(added, doc, tokenizer, text, err);
+static kerf_status read_text(kerf_json *added, kerf_json_doc *doc, kerf_tokenizer *tokenizer,
+                             const kerf_tokenizer_class *kind, kerf_str text, kerf_error *err) {
+    if (strcmp(kind->file, "tokenizer.model") == 0)
+        return kerf_tokenizer_read_sentencepiece(added, doc, tokenizer, text, err);
     size_t start = 0;
     KERF_TRY(kerf_text_start(&start, text.data, text.size, "it", err));
     if (start) text = kerf_str_cut(text, start, text.size);

@@ -52,7 +52,8 @@ static kerf_status fail_entry(const tekken_reader *s, kerf_error *err) {
 
 static kerf_status take_bytes(tekken_reader *s, kerf_str text, kerf_error *err) {
     if (BASE64_DECODE_LENGTH(text.size) > KERF_TOKEN_SIZE_LIMIT)
-        return kerf_fail(err, KERF_E_LIMIT, "vocab[%zu] passes the limit of %d bytes a token", s->entry, KERF_TOKEN_SIZE_LIMIT);
+        return kerf_fail(err, KERF_E_LIMIT, "vocab[%zu] passes the limit of %d bytes a token", s->entry,
+                         KERF_TOKEN_SIZE_LIMIT);
     if (!kerf_byte_level_spell_base64(&s->spelled, text)) return fail_entry(s, err);
     if (s->spelled.failed) return kerf_fail_memory(err);
     return kerf_vocab_set(&s->ranked, (int64_t)s->entry, kerf_str_in(&s->spelled), err);
