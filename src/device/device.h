@@ -179,9 +179,11 @@ struct kerf_device {
     /* What other programs had left of a card when it opened. It is UINT64_MAX for a CPU, whose memory is taken only as
        it is used, and for a card that is not here. */
     uint64_t free_bytes;
-    uint64_t margin_bytes;            /* of `free_bytes`, which defaults leave for other programs to grow into */
-    bool uses_host_memory;            /* a CPU, or an integrated card */
-    bool reserves_at_once;            /* its KV pool takes all its memory from the start, and not as pages fill */
+    uint64_t margin_bytes; /* of `free_bytes`, which defaults leave for other programs to grow into */
+    bool uses_host_memory; /* a CPU, or an integrated card */
+    bool reserves_at_once; /* its KV pool takes all its memory from the start, and not as pages fill */
+    /* If a step with prompts leaves a row that decodes to a few cores: its time for a position in one layer. Else 0. */
+    double lone_row_ns;
     bool only_compiles;               /* a fingerprint opened it, and no such device is here */
     const char *warning;              /* for whoever runs a model on it; or NULL */
     uint64_t launches, copies;        /* counted as programs run */

@@ -6,6 +6,11 @@
 
 static uint32_t pending_rows(const kerf_request *r) { return kerf_request_end(r) - r->sequence.computed; }
 
+/* Whether it decodes so deep that a step with prompts would take longer over its row than a step of its own. */
+static bool is_deep(const kerf_scheduler *s, const kerf_request *r) {
+    return r->running && !r->parked && r->sequence.computed >= s->deep_position && pending_rows(r) == 1;
+}
+
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *r) {
     const uint32_t room = s->batch.most_rows - s->batch.rows;
     const uint32_t chunk = s->chunk - s->batch.prompt_rows;
@@ -83,7 +88,8 @@ static kerf_request *next_prompt(const kerf_scheduler *s) {
     kerf_request *next = NULL;
     for (uint32_t i = 0; i < s->count; i++) {
         kerf_request *r = s->requests[i];
-        if (r->running && !r->parked && !r->rows && (!next || r->client->turn < next->client->turn)) next = r;
+        if (!r->running || r->parked || r->rows || is_deep(s, r)) continue;
+        if (!next || r->client->turn < next->client->turn) next = r;
     }
     return next;
 }
@@ -197,6 +203,21 @@ static uint32_t most_rows_beside(uint32_t decoding) {
     return (KERF_USUAL_CHUNK + 2 * decoding) / TILE_ROWS * TILE_ROWS;
 }
 
+static bool has_deep(const kerf_scheduler *s) {
+    for (uint32_t i = 0; i < s->count; i++)
+        if (is_deep(s, s->requests[i])) return true;
+    return false;
+}
+
+/* Deep requests join a step that has no prompts. Otherwise they get the next, which then has none. */
+static void add_deep(kerf_scheduler *s) {
+    s->batch.owes_deep = s->batch.prompt_rows > 0;
+    if (s->batch.owes_deep) return;
+    s->batch.most_rows = kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL);
+    for (uint32_t i = 0; i < s->count; i++)
+        if (is_deep(s, s->requests[i]) && !s->requests[i]->rows) continue_running(s, s->requests[i]);
+}
+
 void kerf_batch_fill(kerf_scheduler *s) {
     kerf_batch *batch = &s->batch;
     batch->count = batch->rows = batch->prompt_rows = 0;
@@ -210,13 +231,17 @@ void kerf_batch_fill(kerf_scheduler *s) {
     }
     for (uint32_t i = 0; i < s->count; i++) {
         kerf_request *r = s->requests[i];
-        if (r->running && !r->parked && (is_queued ? r->is_ahead : pending_rows(r) == 1)) continue_running(s, r);
+        if (r->running && !r->parked && (is_queued ? r->is_ahead : pending_rows(r) == 1 && !is_deep(s, r)))
+            continue_running(s, r);
         r->is_ahead = false;
     }
-    if (batch->rows > 0 && s->engine->executor->chose_chunk)
+    const bool deep_waits = !is_queued && has_deep(s), is_deeps_turn = deep_waits && batch->owes_deep;
+    batch->owes_deep = false;
+    if ((batch->rows > 0 || deep_waits) && s->engine->executor->chose_chunk)
         batch->most_rows = KERF_MIN(batch->most_rows, most_rows_beside(batch->rows));
-    if (!is_queued) fill_chunk(s);
-    kerf_lookahead_begin(s, is_queued, is_anyone_left_out(s));
+    if (!is_queued && !is_deeps_turn) fill_chunk(s);
+    if (deep_waits) add_deep(s);
+    kerf_lookahead_begin(s, is_queued, batch->owes_deep || is_anyone_left_out(s));
     batch->rows = 0;
     for (uint32_t i = 0; i < s->count; i++) {
         kerf_request *r = s->requests[i];

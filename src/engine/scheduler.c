@@ -13,12 +13,24 @@ static double round_share(const kerf_drafter *drafter, const kerf_executor *exec
     return (double)drafter->ops->round_bytes(drafter) / (double)kerf_executor_touched_bytes(executor, 1);
 }
 
+/* Where a row's attention beside prompts takes as long as two steps of its own, since their work hides some of it. */
+static uint32_t find_deep_position(const kerf_executor *executor) {
+    double step_ns = 0, position_ns = 0;
+    KERF_EACH_SHARD(shard, executor) {
+        step_ns += kerf_plan_ns(&kerf_shard_plan_for(shard, KERF_BODY, KERF_MODE_DECODE, 1)->plan);
+        for (uint32_t i = 0; i < shard->graph.cache_count; i++)
+            if (!shard->graph.windows[shard->graph.caches[i].group]) position_ns += shard->device->lone_row_ns;
+    }
+    return position_ns > 0 ? (uint32_t)KERF_MIN(2 * step_ns / position_ns, UINT32_MAX) : UINT32_MAX;
+}
+
 static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const kerf_executor *executor = engine->executor;
     const kerf_drafter *drafter = engine->speculation.drafter;
     const kerf_graph *graph = &executor->graph;
     const uint32_t sequences = executor->options.max_sequences;
     s->chunk = executor->options.chunk;
+    s->deep_position = find_deep_position(executor);
     s->capacity = sequences + (uint32_t)executor->options.max_queue;
     s->requests = KERF_ARENA_NEW(&s->arena, kerf_request *, s->capacity);
     s->clients = KERF_ARENA_NEW(&s->arena, kerf_client, s->capacity);

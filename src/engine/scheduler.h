@@ -39,6 +39,7 @@ typedef struct {
     uint32_t most_rows;   /* that this step may have */
     uint32_t prompt_rows; /* of requests that have more than one row to go */
     kerf_client *leader;  /* the client that was served first in the prompt chunk; may be NULL */
+    bool owes_deep;       /* deep requests were left out for those prompts */
     bool may_draft;
     uint32_t drafted; /* rows of drafts */
     kerf_run runs[1 + KERF_DRAFT_LIMIT];
@@ -57,7 +58,8 @@ typedef struct {
 
 struct kerf_scheduler {
     kerf_engine *engine;
-    uint32_t chunk; /* the most prompt rows of a step. kerf_check lowers it. */
+    uint32_t chunk;         /* the most prompt rows of a step. kerf_check lowers it. */
+    uint32_t deep_position; /* from which a request that decodes takes turns with prompts */
     kerf_arena arena;
     kerf_batch batch;
     kerf_stop_table stops;

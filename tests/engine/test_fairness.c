@@ -1,7 +1,7 @@
 /* How clients share sequences, pages and the prompt chunk, and what becomes of a request that nobody reads. */
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "engine/scheduler.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 
@@ -157,12 +157,39 @@ TEST(a_random_crowd_makes_progress) {
     }
 }
 
+/* The deep request gets every other step while the prompt takes its 8 chunks, and all steps before and after. */
+TEST(a_deep_request_takes_turns_with_prompts) {
+    enum { CHUNK = 16, DEPTH = 100, REPLY = 30 };
+    static test_result expected[2], result;
+    kerf_model *model = open_family("llama");
+    kerf_engine *engine =
+        test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE, .chunk = CHUNK});
+    assert_int_equal(engine->scheduler->deep_position, UINT32_MAX);
+    test_run(&expected[0], engine, job_of(0, 0, DEPTH, REPLY));
+    test_run(&expected[1], engine, job_of(0, 1, 8 * CHUNK, 3));
+    engine->scheduler->deep_position = DEPTH;
+    kerf_request *deep = test_submit(engine, job_of(0, 0, DEPTH, REPLY));
+    kerf_scheduler_await(engine->scheduler, deep, DEPTH + 1, UINT64_MAX);
+    kerf_request *other = test_submit(engine, job_of(0, 1, 8 * CHUNK, 3));
+    for (uint32_t step = 0; step < 18; step++) {
+        const uint32_t tokens = deep->count, computed = other->sequence.computed;
+        kerf_scheduler_await(engine->scheduler, deep, deep->ready, 0);
+        assert_int_equal(deep->count - tokens, step % 2 || step >= 15);
+        if (step < 15) assert_int_equal(other->sequence.computed - computed, step % 2 ? 0 : CHUNK);
+    }
+    test_collect(&result, deep, KERF_FOREVER), test_require_same(&expected[0], &result, "deep");
+    test_collect(&result, other, KERF_FOREVER), test_require_same(&expected[1], &result, "beside it");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_client_cannot_keep_another_waiting),
         cmocka_unit_test(long_prompts_take_turns_and_a_shared_one_is_computed_once),
         cmocka_unit_test(an_unread_request_is_parked_and_gives_up_its_place),
         cmocka_unit_test(a_random_crowd_makes_progress),
+        cmocka_unit_test(a_deep_request_takes_turns_with_prompts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

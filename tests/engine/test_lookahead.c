@@ -163,6 +163,7 @@ static void park_requests(const char *family) {
     for (int queues = 0; queues < 2; queues++) {
         kerf_engine *engine = open_on_card(model, (kerf_engine_options){.max_sequences = 6}, queues, VOCABULARY);
         if (queues) {
+            engine->scheduler->deep_position = 60; /* so that some take turns with prompts */
             read_at_random(results[1], engine);
             assert_true(card.queued > JOBS && test_engine_stats(engine).preemptions > 0);
         } else {

@@ -200,6 +200,7 @@ static kerf_status start(kerf_cuda *cuda, const kerf_device_options *options, ke
     KERF_TRY(kerf_gpu_init(gpu, &cuda->ops, options, err));
     gpu->device.target.supports = kerf_cuda_supports;
     gpu->device.page_positions = KERF_CUDA_PAGE;
+    gpu->device.lone_row_ns = is_universal ? 0 : 12; /* on an H100, with heads of 128 */
     cuda->memory_limit = options->gpu_memory_bytes;
     KERF_TRY(kerf_cuda_find_card(cuda, options->name, err));
     if (cuda->hopper) gpu->device.target.scratch_bytes = kerf_cuda_e4m3_scratch_bytes;
