@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/fixture.h"
+#include "vulkan/emulated_matrices.h"
 #include "vulkan/software.h"
 
 static const tiny_model small = {"llama", .layers = 1};
@@ -39,6 +40,8 @@ TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
                    "vulkan[:N]");
     assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan_rtx"}, &err), KERF_E_ARGUMENT,
                    "not a fingerprint");
+    assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan_card_dot_m4n16k32s32"}, &err),
+                   KERF_E_ARGUMENT, "not a fingerprint");
 }
 
 /* The stub driver takes the place of CUDA's for the rest of the program. */
@@ -73,6 +76,28 @@ TEST(a_device_with_other_bits_is_refused_with_the_cause) {
     assert_refused(kerf_universal_probe(&lacks_only_fma, self, NULL, &err), KERF_E_UNSUPPORTED, "bits: sqrt(a) is");
     assert_false(lacks_only_fma);
     device->ops->close(device);
+}
+
+static void keep_warning(void *user, kerf_log_level level, const char *message) {
+    if (level == KERF_LOG_WARNING) snprintf(user, 256, "%s", message);
+}
+
+TEST(matrices_with_other_bits_give_no_sibling) {
+    const kerf_problem problem = {"linear", .dtype = KERF_Q4_0, .rows = 64, .n = 256, .k = 256};
+    for (int is_faulty = 0; is_faulty < 2; is_faulty++) {
+        kerf_device *device = NULL;
+        char warning[256] = "";
+        assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
+        emulate_matrices(device, (kerf_matrix_shape){16, 16, 32, 32}, UINT32_MAX >> is_faulty,
+                         &(kerf_observer){.log = keep_warning, .user = warning});
+        kerf_sibling siblings[KERF_SIBLING_LIMIT];
+        bool is_offered = false;
+        for (size_t i = device->ops->siblings(device, &problem, siblings); i--;)
+            is_offered |= strstr(siblings[i].name, "cooperative") != NULL;
+        device->ops->close(device);
+        assert_int_equal(is_offered, !is_faulty);
+        assert_int_equal(strstr(warning, "left unused, so prompts are slower: row") != NULL, is_faulty);
+    }
 }
 
 static VkResult refuse_batch(VkQueue queue, uint32_t count, const VkSubmitInfo *batches, VkFence fence) {
@@ -130,7 +155,7 @@ TEST(a_bundle_takes_the_place_of_the_compiler) {
 TEST(the_kernels_compile_as_cards_get_them) {
     kerf_model *model =
         test_model_open(tiny_model_write("hybrid", &(tiny_model){"qwen3_5_moe", .layers = 2, .ffn = 32}));
-    kerf_engine_options options = on("vulkan_card_dot");
+    kerf_engine_options options = on("vulkan_card_dot_m16n16k32s32");
     options.chunk = 32;
     assert_ok(kerf_bundle_compile(model, &options, &err));
     kerf_model_free(model);
@@ -211,6 +236,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_busy_or_hidden),
         cmocka_unit_test(a_software_device_is_no_card_and_auto_does_not_take_it),
         cmocka_unit_test(a_device_with_other_bits_is_refused_with_the_cause),
+        cmocka_unit_test(matrices_with_other_bits_give_no_sibling),
         cmocka_unit_test(nothing_runs_after_queued_work_is_lost),
         cmocka_unit_test(what_has_no_kernel_is_refused_by_name),
         cmocka_unit_test(the_kernels_compile_as_cards_get_them),

@@ -3,9 +3,10 @@
 #include "base/float16.h"
 #include "device/gpu/universal/universal.h"
 #include "support/slot_checks.h"
+#include "vulkan/emulated_matrices.h"
 #include "vulkan/software.h"
 
-enum { MOST_PAGES = 18, MOST_WIDTH = 4096, LONGEST = 300 };
+enum { MOST_PAGES = 18, MOST_WIDTH = 4096, LONGEST = 520 };
 
 typedef struct {
     test_fixture sides[2]; /* the CPU, then the GPU */
@@ -20,12 +21,14 @@ typedef struct {
 
 static const uint32_t order[MOST_PAGES] = {3, 9, 0, 7, 1, 11, 2, 8, 10, 4, 6, 5, 17, 12, 15, 13, 16, 14};
 static uint64_t compared_ops;
+static kerf_matrix_shape emulated; /* unless it is zeros, a Vulkan device gets such matrices as it opens */
 _Static_assert(KERF_OP_COUNT <= 64, "a bit for each op");
 
 static void open_pair_at(pair *p, const char *path, const char *quant) {
     *p = (pair){.last = KERF_OP_COUNT};
     test_fixture_open(&p->sides[0], path, quant, (kerf_device_options){"cpu", "portable", .threads = 1}, NULL);
     test_fixture_open(&p->sides[1], path, quant, tested_options(), NULL);
+    if (emulated.m) emulate_matrices(p->sides[1].device, emulated, UINT32_MAX, NULL);
 }
 
 static void open_pair(pair *p, const tiny_model *model, const char *quant) {
@@ -234,9 +237,11 @@ TEST(each_op_gives_the_scalar_kernels_bytes) {
 static uint32_t rows_for(const pair *p, const char *sibling, kerf_dtype type) {
     const kerf_universal_gpu *gpu = (const kerf_universal_gpu *)p->sides[1].device;
     const kerf_format format = kerf_universal_gpu_arithmetic.input_format(type);
-    if (strstr(sibling, "ring")) return gpu->has_ring && format != KERF_FORMAT_F32;
-    if (strstr(sibling, "mma") && !(gpu->has_mma && format == KERF_FORMAT_Q8)) return 0;
-    return strstr(sibling, "split_t1") ? 1 : strstr(sibling, "split") ? 6 : strstr(sibling, "mma") ? 77 : 19;
+    if (strstr(sibling, "ring")) return gpu->is_hopper && format != KERF_FORMAT_F32;
+    if (strstr(sibling, "cooperative")) return gpu->has_matrices && format == KERF_FORMAT_Q8 ? 77 : 0;
+    if (strstr(sibling, "wgmma")) return gpu->is_hopper && format == KERF_FORMAT_Q8 ? 141 : 0;
+    if (strstr(sibling, "mma")) return gpu->has_mma && format == KERF_FORMAT_Q8 ? 77 : 0;
+    return strstr(sibling, "split_t1") ? 1 : strstr(sibling, "split") ? 6 : 19;
 }
 
 /* The rows and the first matrix are no multiples of any tile, and the columns take several rounds. */
@@ -268,27 +273,48 @@ TEST(each_weight_type_gives_the_scalar_kernels_bytes) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
         const bool splits = type == KERF_BF16 || (type > KERF_BF16 && kerf_dtypes[type].scheme != KERF_SCHEME_FP8);
         compare_matmuls(type, (const char *[]){splits ? "matmul_split_t4" : "matmul_tiled_t8", "matmul_mma_t32",
-                                               "matmul_ring", NULL});
+                                               "matmul_ring", "matmul_wgmma_t64", "matmul_cooperative_t64_p4", NULL});
     }
 }
 
 TEST(each_sibling_gives_the_scalar_kernels_bytes) {
-    compare_matmuls(KERF_Q4_K, (const char *[]){"matmul_split_t1", "matmul_tiled_t8", "matmul_tiled_t32",
-                                                "matmul_tiled_t64", "matmul_tiled_t64_p4", "matmul_tiled_reference",
-                                                "matmul_mma_t32_p4", "matmul_mma_t64", "matmul_mma_t64_p4", NULL});
+    compare_matmuls(KERF_Q4_K,
+                    (const char *[]){"matmul_split_t1", "matmul_tiled_t8", "matmul_tiled_t32", "matmul_tiled_t64",
+                                     "matmul_tiled_t64_p4", "matmul_tiled_reference", "matmul_mma_t32_p4",
+                                     "matmul_mma_t64", "matmul_mma_t64_p4", "matmul_wgmma_t128",
+                                     "matmul_cooperative_t32", "matmul_cooperative_t64", NULL});
     compare_matmuls(KERF_BF16, (const char *[]){"matmul_tiled_t64", NULL});
     setenv("KERF_VULKAN_PORTABLE", "1", 1);
     compare_matmuls(KERF_Q8_0, (const char *[]){"matmul_split_t1", "matmul_ring", NULL});
     unsetenv("KERF_VULKAN_PORTABLE");
 }
 
+/* The shapes are NVIDIA's, AMD's and Intel's. */
+TEST(cooperative_matrices_of_each_shape_give_those_bytes) {
+    static const struct {
+        kerf_matrix_shape shape;
+        kerf_dtype type;
+        const char *sibling;
+    } cases[] = {{{16, 16, 32, 32}, KERF_Q2_K, "matmul_cooperative_t32"},
+                 {{16, 16, 16, 64}, KERF_Q4_1, "matmul_cooperative_t64"},
+                 {{8, 8, 32, 8}, KERF_Q4_0, "matmul_cooperative_t32"}};
+    if (strncmp(tested, "vulkan", 6) != 0) skip();
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        emulated = cases[i].shape;
+        compare_matmuls(cases[i].type, (const char *[]){cases[i].sibling, NULL});
+    }
+    emulated = (kerf_matrix_shape){0};
+}
+
 /* Matmuls that rotate, gate, add and write caches, of a dense model and of experts. */
 TEST(each_form_of_matmul_gives_those_bytes_in_its_fusions) {
     static const tiny_model shapes[] = {{"qwen2", .layers = 1, .heads = 3, .kv_heads = 1, .head_dim = 64},
                                         {"mixtral", .layers = 1, .heads = 1, .kv_heads = 1, .experts = 4}};
-    static const char *const siblings[] = {"matmul_ring", "matmul_tiled_t64_p4", "matmul_mma_t32", "matmul_mma_t64_p4"};
+    static const char *const siblings[] = {
+        "matmul_ring",      "matmul_tiled_t64_p4", "matmul_mma_t32",         "matmul_mma_t64_p4",
+        "matmul_wgmma_t64", "matmul_wgmma_t128",   "matmul_cooperative_t32", "matmul_cooperative_t64_p4"};
     int32_t tokens[LONGEST];
-    for (int32_t i = 0; i < LONGEST; i++) tokens[i] = i;
+    for (int32_t i = 0; i < LONGEST; i++) tokens[i] = i % 256;
     for (const tiny_model *shape = shapes; shape < shapes + KERF_COUNT(shapes); shape++) {
         pair p;
         open_pair(&p, shape, "q4_0");
@@ -329,6 +355,16 @@ TEST(attention_gives_the_scalar_kernels_bytes_in_each_cache) {
         walk(&p, 255, 3, name);
         close_pair(&p);
     }
+}
+
+/* In a long prompt a block takes more queries, here 28 of them. */
+TEST(and_in_a_long_prompt) {
+    pair p;
+    open_pair(&p, &(tiny_model){"llama", .layers = 1, .hidden = 32, .heads = 7, .kv_heads = 1, .head_dim = 8}, "q8_0");
+    p.last = KERF_OP_ATTENTION, p.sibling = "matmul_tiled_t8";
+    plan_pair(&p, KERF_MODE_PREFILL, LONGEST, KERF_F16, true);
+    walk(&p, 0, LONGEST, "a long prompt");
+    close_pair(&p);
 }
 
 /* The first image has more rows than a block takes, and the second ends in another segment than it starts in. */
@@ -434,8 +470,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_op_gives_the_scalar_kernels_bytes),
         cmocka_unit_test(each_weight_type_gives_the_scalar_kernels_bytes),
         cmocka_unit_test(each_sibling_gives_the_scalar_kernels_bytes),
+        cmocka_unit_test(cooperative_matrices_of_each_shape_give_those_bytes),
         cmocka_unit_test(each_form_of_matmul_gives_those_bytes_in_its_fusions),
         cmocka_unit_test(attention_gives_the_scalar_kernels_bytes_in_each_cache),
+        cmocka_unit_test(and_in_a_long_prompt),
         cmocka_unit_test(and_among_an_images_rows),
         cmocka_unit_test(and_so_does_latent_attention),
         cmocka_unit_test(and_indexed_attention),

@@ -139,7 +139,7 @@ static void close_cuda(kerf_device *device) {
     kerf_gpu_free(&cuda->gpu, &cuda->universal.partials);
     kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
     for (size_t i = 0; i < KERF_COUNT(cuda->adapters); i++) kerf_gpu_free(&cuda->gpu, &cuda->adapters[i]);
-    kerf_universal_close_adapters(&cuda->universal);
+    kerf_universal_close(&cuda->universal);
     kerf_gpu_finish(&cuda->gpu);
     if (cuda->context) driver->DevicePrimaryCtxRelease(cuda->card);
     free(cuda);

@@ -32,6 +32,7 @@ kerf_status kerf_vulkan_driver_open(kerf_vulkan_driver *out, kerf_error *err) {
     out->name = (PFN_vk##name)find(instance, "vk" #name); \
     if (!out->name) missing = "vk" #name;
     KERF_VK_ENTRIES(FIND)
+    out->list_matrices = find(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     if (!missing) return KERF_OK;
     return kerf_fail(err, KERF_E_UNSUPPORTED, "the Vulkan loader lacks %s, and kerf needs version 1.2", missing);
 }

@@ -13,6 +13,7 @@
     X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2)                       \
     X(GetPhysicalDeviceMemoryProperties2) X(GetPhysicalDeviceQueueFamilyProperties)                                    \
     X(CreateDevice) X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(QueueWaitIdle)                                 \
+    X(CreateFence) X(DestroyFence) X(GetFenceStatus) X(ResetFences)                                                    \
     X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress)                          \
     X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory)                                                   \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreatePipelineLayout) X(DestroyPipelineLayout)                      \
@@ -25,6 +26,7 @@
 typedef struct {
 #define KERF_VK_FIELD(name) PFN_vk##name name;
     KERF_VK_ENTRIES(KERF_VK_FIELD)
+    PFN_vkVoidFunction list_matrices; /* vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR; or NULL */
     VkInstance instance;
 } kerf_vulkan_driver;
 

@@ -15,18 +15,26 @@ enum {
     SYSTEM_SHARE = 8, /* on an integrated card the margin is this fraction, since the whole system lives on it */
     CARD_BLOCKS = 512,
     SOFTWARE_BLOCKS = 8,
+    MATRIX_SHARED_BYTES = 48 << 10, /* that matmul_cooperative.h needs */
 };
+
+/* VkPhysicalDeviceCooperativeMatrixFeaturesKHR, which Debian 12's headers lack, has the fields of NVIDIA's. */
+#define MATRIX_EXTENSION "VK_KHR_cooperative_matrix"
+#define MATRIX_FEATURES ((VkStructureType)1000506000)
+typedef VkPhysicalDeviceCooperativeMatrixFeaturesNV matrix_features;
 
 static const size_t largest_allocation = 0xffff0000; /* a buffer's size has 32 bits in some drivers */
 
 /* The fingerprint says which of the language's forms the kernels are compiled in. */
-static void set_fingerprint(kerf_vulkan *vulkan, bool is_software, bool has_dot) {
+static void set_fingerprint(kerf_vulkan *vulkan, bool is_software, bool has_dot, kerf_matrix_shape s) {
     kerf_identity *identity = &vulkan->universal.gpu.device.identity;
-    vulkan->is_software = is_software, vulkan->has_dot = has_dot;
+    vulkan->is_software = is_software, vulkan->has_dot = has_dot, vulkan->matrices = s;
     vulkan->universal.wanted_blocks = is_software ? SOFTWARE_BLOCKS : CARD_BLOCKS;
     identity->backend = KERF_BACKEND_VULKAN;
-    snprintf(identity->fingerprint, sizeof identity->fingerprint, "vulkan_%s%s", is_software ? "software" : "card",
-             has_dot ? "_dot" : "");
+    char shape[24] = "";
+    if (s.m) snprintf(shape, sizeof shape, "_m%un%uk%us%u", s.m, s.n, s.k, s.subgroup);
+    snprintf(identity->fingerprint, sizeof identity->fingerprint, "vulkan_%s%s%s", is_software ? "software" : "card",
+             has_dot ? "_dot" : "", shape);
 }
 
 static void set_memory(kerf_vulkan *vulkan, uint64_t total) {
@@ -34,12 +42,23 @@ static void set_memory(kerf_vulkan *vulkan, uint64_t total) {
     vulkan->universal.gpu.device.memory_bytes = total - KERF_MIN(total, OWN_BYTES);
 }
 
+/* Each number follows a letter. */
+static kerf_matrix_shape shape_in(const char *fingerprint) {
+    uint32_t numbers[4] = {0};
+    char *at = strrchr(fingerprint, '_') + 1;
+    for (size_t i = 0; i < KERF_COUNT(numbers) && *at; i++) numbers[i] = (uint32_t)strtoul(at + 1, &at, 10);
+    const kerf_matrix_shape shape = {numbers[0], numbers[1], numbers[2], numbers[3]};
+    return kerf_matrix_shape_is_usable(shape) ? shape : (kerf_matrix_shape){0};
+}
+
 static kerf_status assume_fingerprint(kerf_vulkan *vulkan, const char *fingerprint, kerf_error *err) {
     kerf_device *device = &vulkan->universal.gpu.device;
-    set_fingerprint(vulkan, strcasestr(fingerprint, "_software"), strcasestr(fingerprint, "_dot"));
+    set_fingerprint(vulkan, strcasestr(fingerprint, "_software"), strcasestr(fingerprint, "_dot"),
+                    shape_in(fingerprint));
     if (strcasecmp(device->identity.fingerprint, fingerprint) != 0)
         return kerf_fail(err, KERF_E_ARGUMENT,
-                         "device: '%s' is not a fingerprint such as vulkan_card or vulkan_card_dot", fingerprint);
+                         "device: '%s' is not a fingerprint such as vulkan_card_dot or vulkan_card_dot_m16n16k32s32",
+                         fingerprint);
     snprintf(device->identity.name, sizeof device->identity.name, "any such Vulkan device");
     device->only_compiles = true;
     set_memory(vulkan, vulkan->memory_limit ? vulkan->memory_limit : 80ULL << 30);
@@ -86,6 +105,7 @@ typedef struct {
     VkPhysicalDeviceVulkan12Features features_1_2;
     VkPhysicalDeviceVulkan13Features features_1_3;
     bool has_bus;
+    matrix_features matrices;
 } facts;
 
 static void read_facts(facts *f, kerf_vulkan *vulkan) {
@@ -99,14 +119,27 @@ static void read_facts(facts *f, kerf_vulkan *vulkan) {
         {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES},
         {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES},
         has_extension(vulkan, VK_EXT_PCI_BUS_INFO_EXTENSION_NAME),
+        {.sType = MATRIX_FEATURES},
     };
     vulkan->driver.GetPhysicalDeviceProperties(vulkan->physical, &f->properties.properties);
     vulkan->version = f->properties.properties.apiVersion;
     if (vulkan->version >= VK_API_VERSION_1_3)
         f->properties_1_2.pNext = &f->properties_1_3, f->features_1_2.pNext = &f->features_1_3;
+    if (has_extension(vulkan, MATRIX_EXTENSION)) f->features_1_3.pNext = &f->matrices;
     if (f->has_bus) f->bus.pNext = f->properties.pNext, f->properties.pNext = &f->bus;
     vulkan->driver.GetPhysicalDeviceProperties2(vulkan->physical, &f->properties);
     vulkan->driver.GetPhysicalDeviceFeatures2(vulkan->physical, &f->features);
+}
+
+/* Intel's matrices need its smallest subgroups, and other makers' take any. */
+static kerf_matrix_shape matrices_of(const facts *f, const kerf_vulkan *vulkan) {
+    const bool has_all =
+        f->matrices.cooperativeMatrix && f->features_1_2.vulkanMemoryModel && f->features_1_2.shaderInt8 &&
+        f->features_1_3.subgroupSizeControl && f->features_1_3.computeFullSubgroups &&
+        f->properties_1_3.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
+        f->properties_1_3.minSubgroupSize * f->properties_1_3.maxComputeWorkgroupSubgroups >= KERF_GRID_THREADS &&
+        f->properties.properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES;
+    return has_all ? kerf_vulkan_find_matrices(vulkan, f->properties_1_3.minSubgroupSize) : (kerf_matrix_shape){0};
 }
 
 /* Timings depend on the driver's compiler too, so its version is in the part. Vulkan does not count cores. */
@@ -120,8 +153,9 @@ static void describe(facts *f, kerf_vulkan *vulkan, uint32_t index) {
     snprintf(identity->part, sizeof identity->part, "%04x.%04x.%x", p->vendorID, p->deviceID, p->driverVersion);
     const char *portable = kerf_environment("KERF_VULKAN_PORTABLE");
     const bool is_fast = is_software || f->properties_1_3.integerDotProduct4x8BitPackedSignedAccelerated;
-    set_fingerprint(vulkan, is_software,
-                    f->features_1_3.shaderIntegerDotProduct && is_fast && !(portable && strcmp(portable, "1") == 0));
+    const bool has_dot =
+        f->features_1_3.shaderIntegerDotProduct && is_fast && !(portable && strcmp(portable, "1") == 0);
+    set_fingerprint(vulkan, is_software, has_dot, has_dot ? matrices_of(f, vulkan) : (kerf_matrix_shape){0});
     if (is_software) return;
     identity->physical.present = true, identity->physical.vendor = p->vendorID;
     memcpy(identity->physical.uuid, f->properties_1_1.deviceUUID, sizeof identity->physical.uuid);
@@ -193,22 +227,25 @@ static kerf_status create_device(const facts *f, kerf_vulkan *vulkan, kerf_error
     vulkan->has_f64 = f->features.features.shaderFloat64;
     vulkan->has_budget = has_extension(vulkan, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     vulkan->stamp_ns = f->properties.properties.limits.timestampPeriod;
-    VkPhysicalDeviceVulkan13Features features_1_3 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
-                                                     .shaderIntegerDotProduct = true};
-    const VkPhysicalDeviceVulkan12Features features_1_2 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                                           vulkan->has_dot ? &features_1_3 : NULL,
-                                                           .bufferDeviceAddress = true};
+    const bool has_matrices = vulkan->matrices.m;
+    matrix_features matrices = {MATRIX_FEATURES, .cooperativeMatrix = true};
+    VkPhysicalDeviceVulkan13Features features_1_3 = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES, has_matrices ? &matrices : NULL,
+        .subgroupSizeControl = has_matrices, .computeFullSubgroups = has_matrices, .shaderIntegerDotProduct = true};
+    const VkPhysicalDeviceVulkan12Features features_1_2 = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, vulkan->has_dot ? &features_1_3 : NULL,
+        .shaderInt8 = has_matrices, .bufferDeviceAddress = true, .vulkanMemoryModel = has_matrices};
     const VkPhysicalDeviceFeatures features = {.shaderInt64 = true, .shaderFloat64 = vulkan->has_f64};
     const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                            .queueFamilyIndex = vulkan->family, .queueCount = 1,
                                            .pQueuePriorities = &(const float){0.5F}};
-    const char *const extension = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+    const char *const extensions[] = {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, MATRIX_EXTENSION};
     const VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                      &features_1_2,
                                      .queueCreateInfoCount = 1,
                                      .pQueueCreateInfos = &queue,
-                                     .enabledExtensionCount = vulkan->has_budget,
-                                     .ppEnabledExtensionNames = &extension,
+                                     .enabledExtensionCount = vulkan->has_budget + has_matrices,
+                                     .ppEnabledExtensionNames = extensions + !vulkan->has_budget,
                                      .pEnabledFeatures = &features};
     VkDevice device = NULL;
     KERF_TRY(KERF_VK(&vulkan->driver, CreateDevice, vulkan->physical, &info, NULL, &device));

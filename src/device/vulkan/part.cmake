@@ -1,7 +1,7 @@
 # The loader and the shader compiler are opened at run time, so the build needs only Vulkan's headers.
 pkg_check_modules(KERF_VULKAN REQUIRED vulkan>=1.3)
 target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_VULKAN_INCLUDE_DIRS})
-kerf_embed(kerf_core kerf_vulkan_files src/device/vulkan/language.inc)
+kerf_embed(kerf_core kerf_vulkan_files src/device/vulkan/kernels/*)
 
 # Without glslang the rest still builds, and runs kernels from a bundle.
 pkg_check_modules(KERF_GLSLANG QUIET glslang spirv)

@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/clock.h"
 #include "device/vulkan/vulkan.h"
+
+enum { POLL_NS = 20000000 };
 
 /* For functions with `vulkan` and `err` in scope. */
 #define CALL(entry, ...) KERF_VK(&vulkan->driver, entry, __VA_ARGS__)
@@ -26,6 +29,8 @@ kerf_status kerf_vulkan_open_queue(kerf_vulkan *vulkan, kerf_error *err) {
     const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
                                           VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, vulkan->family};
     KERF_TRY(CALL(CreatePipelineLayout, vulkan->device, &layout, NULL, &vulkan->layout));
+    KERF_TRY(CALL(CreateFence, vulkan->device, &(VkFenceCreateInfo){.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, NULL,
+                  &vulkan->drained));
     KERF_TRY(CALL(CreateCommandPool, vulkan->device, &pool, NULL, &vulkan->pool));
     KERF_TRY(allocate_commands(vulkan->batches, KERF_VULKAN_BATCHES, vulkan, err));
     KERF_TRY(kerf_vulkan_create_buffer(&vulkan->staging, vulkan, KERF_VULKAN_STAGING_BYTES, true, err));
@@ -37,6 +42,7 @@ kerf_status kerf_vulkan_open_queue(kerf_vulkan *vulkan, kerf_error *err) {
 void kerf_vulkan_close_queue(kerf_vulkan *vulkan) {
     const kerf_vulkan_driver *driver = &vulkan->driver;
     driver->DestroyCommandPool(vulkan->device, vulkan->pool, NULL);
+    driver->DestroyFence(vulkan->device, vulkan->drained, NULL);
     driver->DestroyPipelineLayout(vulkan->device, vulkan->layout, NULL);
     driver->DestroyQueryPool(vulkan->device, vulkan->queries, NULL);
     while (vulkan->buffers) kerf_vulkan_destroy_buffer(vulkan, vulkan->buffers);
@@ -58,20 +64,29 @@ static kerf_status lose_queue(kerf_vulkan *vulkan, kerf_error *why, kerf_error *
 }
 
 /* Submits the open batch, if there is one, and then `recording`, if that is not NULL. */
-static kerf_status submit(kerf_vulkan *vulkan, VkCommandBuffer recording, kerf_error *err) {
+static kerf_status submit(kerf_vulkan *vulkan, VkCommandBuffer recording, VkFence fence, kerf_error *err) {
     VkCommandBuffer both[] = {vulkan->open, recording};
     vulkan->open = NULL, vulkan->work = 0;
     if (both[0]) KERF_TRY(CALL(EndCommandBuffer, both[0]));
     const VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = !!both[0] + !!recording,
                                .pCommandBuffers = both + !both[0]};
-    return info.commandBufferCount ? CALL(QueueSubmit, vulkan->queue, 1, &info, VK_NULL_HANDLE) : KERF_OK;
+    vulkan->is_busy = !fence;
+    return info.commandBufferCount || fence ? CALL(QueueSubmit, vulkan->queue, 1, &info, fence) : KERF_OK;
 }
 
 /* It waits even if the last batch is refused, since the caller may then free what earlier ones use. */
 static kerf_status drain(kerf_vulkan *vulkan, kerf_error *err) {
-    const kerf_status status = submit(vulkan, NULL, err);
+    if (!vulkan->open && !vulkan->is_busy) return KERF_OK;
+    const kerf_status status = submit(vulkan, NULL, vulkan->drained, err);
+    /* A thread that sleeps in the driver wakes late for a token's step, so it polls for about as long as one takes. */
+    const uint64_t until = kerf_now_ns() + (status == KERF_OK && !vulkan->is_software ? POLL_NS : 0);
+    while (kerf_now_ns() < until)
+        if (vulkan->driver.GetFenceStatus(vulkan->device, vulkan->drained) == VK_SUCCESS)
+            return CALL(ResetFences, vulkan->device, 1, &vulkan->drained);
     const VkResult waited = vulkan->driver.QueueWaitIdle(vulkan->queue);
-    return status == KERF_OK ? kerf_vulkan_check(waited, "QueueWaitIdle", err) : status;
+    KERF_TRY(status);
+    KERF_TRY(kerf_vulkan_check(waited, "QueueWaitIdle", err));
+    return CALL(ResetFences, vulkan->device, 1, &vulkan->drained);
 }
 
 kerf_status kerf_vulkan_await(kerf_gpu *gpu, kerf_error *err) {
@@ -206,7 +221,8 @@ static kerf_status make_room(kerf_vulkan *vulkan, uint64_t work, kerf_error *err
     kerf_error why = {0};
     if (vulkan->work > 0 && vulkan->work + work > vulkan->work_limit) {
         if (vulkan->recording) KERF_TRY(add_part(vulkan, err));
-        if (!vulkan->recording && submit(vulkan, NULL, &why) != KERF_OK) return lose_queue(vulkan, &why, err);
+        if (!vulkan->recording && submit(vulkan, NULL, VK_NULL_HANDLE, &why) != KERF_OK)
+            return lose_queue(vulkan, &why, err);
     }
     vulkan->work += work;
     return KERF_OK;
@@ -289,7 +305,7 @@ kerf_status kerf_vulkan_replay(kerf_gpu *gpu, void *recording, kerf_error *err) 
     const kerf_vulkan_recording *own = recording;
     kerf_error why = {0};
     for (size_t i = 0; i < own->count; i++)
-        if (submit(vulkan, own->parts[i], &why) != KERF_OK) return lose_queue(vulkan, &why, err);
+        if (submit(vulkan, own->parts[i], VK_NULL_HANDLE, &why) != KERF_OK) return lose_queue(vulkan, &why, err);
     return KERF_OK;
 }
 

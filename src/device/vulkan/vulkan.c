@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "device/registry.h"
+#include "device/vulkan/spirv.h"
 
 enum { SPIRV_MAGIC = 0x07230203 };
 
@@ -68,6 +69,10 @@ static kerf_status install(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *c
     VkComputePipelineCreateInfo info = {VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO, .layout = vulkan->layout,
                                         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                                                   .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"}};
+    const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
+        VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, NULL, vulkan->matrices.subgroup};
+    if (kerf_spirv_has_matrices(code, bytes / sizeof(uint32_t)))
+        info.stage.pNext = &size, info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     KERF_TRY(KERF_VK(driver, CreateShaderModule, vulkan->device, &source, NULL, &info.stage.module));
     VkPipeline pipeline = VK_NULL_HANDLE;
     const kerf_status status =
@@ -94,7 +99,7 @@ static void close_vulkan(kerf_device *device) {
     kerf_gpu_drop_recordings(gpu); /* before the pipelines that they use */
     for (const kerf_gpu_kernel *kernel = gpu->kernels; kernel; kernel = kernel->next)
         if (kernel->function) vulkan->driver.DestroyPipeline(vulkan->device, kernel->function, NULL);
-    kerf_universal_close_adapters(&vulkan->universal);
+    kerf_universal_close(&vulkan->universal);
     kerf_gpu_finish(gpu);
     if (vulkan->device) kerf_vulkan_close_queue(vulkan), vulkan->driver.DestroyDevice(vulkan->device, NULL);
     kerf_vulkan_driver_close(&vulkan->driver);
@@ -139,12 +144,15 @@ static const kerf_gpu_ops ops = {
     .free_recording = kerf_vulkan_free_recording,
 };
 
-/* Sets the constants of language.inc, for the kernels that are asked for from now on. */
+/* Sets the constants of language.inc and matrices.inc, for the kernels that are asked for from now on. */
 static kerf_status set_language(kerf_vulkan *vulkan, bool fuses, kerf_error *err) {
     kerf_gpu *gpu = &vulkan->universal.gpu;
-    gpu->preamble =
-        kerf_arena_printf(&gpu->arena, "#version 450\n#define FUSES %d\n#define INTEGER_DOT %d\n#define SOFTWARE %d\n",
-                          fuses, vulkan->has_dot, vulkan->is_software);
+    const kerf_matrix_shape s = vulkan->matrices;
+    gpu->preamble = kerf_arena_printf(
+        &gpu->arena,
+        "#version 450\n#define FUSES %d\n#define INTEGER_DOT %d\n#define SOFTWARE %d\n"
+        "#define MATRIX_M %uu\n#define MATRIX_N %uu\n#define MATRIX_K %uu\n#define SUBGROUP_THREADS %uu\n",
+        fuses, vulkan->has_dot, vulkan->is_software, s.m, s.n, s.k, s.subgroup);
     if (!gpu->preamble) return kerf_fail_memory(err);
     gpu->revision = XXH3_64bits_withSeed(gpu->preamble, strlen(gpu->preamble), kerf_vulkan_revision());
     return KERF_OK;
@@ -169,6 +177,8 @@ static kerf_status assume_probe(kerf_vulkan *vulkan, kerf_error *err) {
     KERF_TRY(set_language(vulkan, true, err));
     KERF_TRY(kerf_universal_ask_probe(&kernel, &vulkan->universal.gpu, err));
     KERF_TRY(set_language(vulkan, !vulkan->is_software, err));
+    vulkan->universal.has_matrices = vulkan->matrices.m;
+    if (vulkan->matrices.m) KERF_TRY(kerf_vulkan_ask_matrix_probe(&kernel, vulkan, err));
     return kerf_universal_ask_probe(&kernel, &vulkan->universal.gpu, err);
 }
 
@@ -185,6 +195,7 @@ static kerf_status start(kerf_vulkan *vulkan, const kerf_device_options *options
     } else {
         KERF_TRY(kerf_vulkan_open_queue(vulkan, err));
         KERF_TRY(kerf_error_within(probe(vulkan, options->observer, err), gpu->device.identity.name, err));
+        if (vulkan->matrices.m) KERF_TRY(kerf_vulkan_probe_matrices(vulkan, options->observer, err));
     }
     return kerf_universal_ask_peaks(&vulkan->universal, err);
 }

@@ -23,10 +23,16 @@ typedef struct {
     size_t count, capacity;
 } kerf_vulkan_recording;
 
+/* Of cooperative matrices of bytes: m rows by n tokens over k columns, held by a subgroup of so many threads. */
+typedef struct {
+    uint32_t m, n, k, subgroup;
+} kerf_matrix_shape;
+
 typedef struct {
     kerf_universal_gpu universal;
     kerf_glsl_compile_fn *compiler;
-    bool is_software, has_dot; /* these two make the fingerprint */
+    bool is_software, has_dot;  /* these two and the next make the fingerprint */
+    kerf_matrix_shape matrices; /* or zeros */
     bool has_f64, has_budget;
     uint64_t memory_limit; /* or 0 */
 
@@ -41,6 +47,8 @@ typedef struct {
 
     VkDevice device;
     VkQueue queue;
+    VkFence drained;
+    bool is_busy; /* something was submitted since the last wait */
     VkPipelineLayout layout;
     VkQueryPool queries; /* a timestamp for each of the GPU's `stamps` */
     kerf_vulkan_buffer *buffers;
@@ -64,6 +72,12 @@ kerf_status kerf_vulkan_find(kerf_vulkan *vulkan, const char *name, kerf_error *
 size_t kerf_vulkan_list(kerf_identity *out, size_t capacity);
 size_t kerf_vulkan_count_for_auto(void);
 void kerf_vulkan_count_memory(kerf_gpu *gpu, size_t *free_bytes, size_t *total_bytes);
+
+/* matrices.c. Finding gives the largest usable shape, or zeros. Matrices that fail the probe are left unused. */
+bool kerf_matrix_shape_is_usable(kerf_matrix_shape shape);
+kerf_matrix_shape kerf_vulkan_find_matrices(const kerf_vulkan *vulkan, uint32_t subgroup);
+kerf_status kerf_vulkan_ask_matrix_probe(kerf_gpu_kernel **out, kerf_vulkan *vulkan, kerf_error *err);
+kerf_status kerf_vulkan_probe_matrices(kerf_vulkan *vulkan, const kerf_observer *observer, kerf_error *err);
 
 /* memory.c. The device must be done with a buffer that is destroyed. */
 kerf_status kerf_vulkan_create_buffer(kerf_vulkan_buffer **out, kerf_vulkan *vulkan, size_t bytes, bool is_mapped,

@@ -119,7 +119,7 @@ kerf_status kerf_cuda_start_universal(kerf_cuda *cuda, const kerf_observer *obse
     gpu->device.page_positions = KERF_GRID_PAGE;
     gpu->revision = kerf_cuda_universal_revision();
     cuda->universal.wanted_blocks = KERF_GRID_BLOCKS_A_CORE * gpu->device.identity.cores;
-    cuda->universal.has_mma = true, cuda->universal.has_ring = cuda->hopper;
+    cuda->universal.has_mma = true, cuda->universal.is_hopper = cuda->hopper;
     cuda->universal.start = start;
     kerf_gpu_kernel *probe = NULL;
     bool lacks_only_fma = false;

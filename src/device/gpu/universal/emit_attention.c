@@ -2,8 +2,11 @@
 #include "device/gpu/universal/emit.h"
 
 enum {
-    QUERY_LIMIT = 16,    /* of a block of attention */
-    QUERY_FLOATS = 2560, /* that shared memory holds of those */
+    QUERY_LIMIT = 16,         /* of a block of attention */
+    PROMPT_ROWS = 512,        /* with more, a block takes twice as many */
+    QUERY_FLOATS = 2560,      /* that 32 KiB of shared memory hold of those */
+    WIDE_QUERY_FLOATS = 4096, /* and 48 KiB, which all devices with matrix units have */
+    MEMBER_DIMENSIONS = 8,    /* the most that a thread sums */
     LATENT_QUERY_FLOATS = 6144,
     FEW_ATTENTION_ROWS = 16, /* take a block each */
     SHARE_LIMIT = 32,        /* blocks that share a row's segments */
@@ -48,14 +51,23 @@ kerf_status kerf_grid_emit_attention(emission *e, kerf_error *err) {
     const kerf_plan *plan = e->plan;
     const kerf_cache *cache = &e->graph->caches[e->source->params.cache];
     const uint32_t heads = e->source->width / cache->head_dim, rows = plan->max_rows;
-    const uint32_t queries = (uint32_t)KERF_MIN(QUERY_LIMIT, QUERY_FLOATS / kerf_round_up(cache->head_dim, TILE));
     const bool by_row = plan->mode != KERF_MODE_PREFILL || rows <= FEW_ATTENTION_ROWS;
+    const bool is_long = !by_row && rows > PROMPT_ROWS;
+    const uint32_t floats = is_long && (e->self->has_mma || e->self->has_matrices) ? WIDE_QUERY_FLOATS : QUERY_FLOATS;
+    const uint32_t queries =
+        (uint32_t)KERF_MIN((size_t)QUERY_LIMIT << is_long, floats / kerf_round_up(cache->head_dim, TILE));
     const uint32_t together = largest_part(heads / cache->heads, rows == 1 ? 1 : queries / 2);
-    const uint32_t tokens = by_row ? 1 : KERF_MAX(queries / together, 1);
+    uint32_t tokens = by_row ? 1 : KERF_MAX(queries / together, 1);
+    while (tokens * together > QUERY_LIMIT && tokens * together % 4) tokens--;
+    uint32_t groups = by_row ? 1 : tokens * together > QUERY_LIMIT ? 4 : 2;
+    while (groups > 1 &&
+           (tokens * together % groups || cache->head_dim * groups > MEMBER_DIMENSIONS * KERF_GRID_SEGMENT))
+        groups /= 2;
     const size_t shares = by_row ? count_shares(e, heads / together, KERF_GRID_SEGMENT, SHARE_LIMIT) : 1;
     bind(&e->args->side, &e->args->side_stride, use_attention(e));
     define_softmax(e, heads, cache->head_dim);
     define(e, "KV_HEADS", cache->heads), define(e, "QUERY_HEADS", together), define(e, "TOKENS", tokens);
+    define(e, "GROUPS", groups);
     KERF_TRY(
         kerf_grid_add(e, "attention.h", KERF_GRID_SEGMENT, heads / together, kerf_div_up(rows, tokens), shares, err));
     return by_row ? add_join(e, heads, cache->head_dim, err) : KERF_OK;

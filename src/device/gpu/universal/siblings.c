@@ -24,6 +24,11 @@ static const kerf_universal_variant matmuls[] = {
     {"matmul_mma_t32_p4", KERF_MATMUL_MMA, 32, .panels = 4},
     {"matmul_mma_t64", KERF_MATMUL_MMA, 64, .panels = 2},
     {"matmul_mma_t64_p4", KERF_MATMUL_MMA, 64, .panels = 4},
+    {"matmul_wgmma_t64", KERF_MATMUL_WGMMA, 64, .panels = 4},
+    {"matmul_wgmma_t128", KERF_MATMUL_WGMMA, 128, .panels = 4},
+    {"matmul_cooperative_t32", KERF_MATMUL_COOPERATIVE, 32, .panels = 2},
+    {"matmul_cooperative_t64", KERF_MATMUL_COOPERATIVE, 64, .panels = 2},
+    {"matmul_cooperative_t64_p4", KERF_MATMUL_COOPERATIVE, 64, .panels = 4},
     {"matmul_tiled_reference", KERF_MATMUL_TILED, 16, 1, .is_reference = true},
 };
 
@@ -42,13 +47,15 @@ static double tokens_of(const kerf_problem *p) {
 /* The chains that read f32 activations cannot be split. */
 static bool suits(const kerf_device *device, const kerf_universal_variant *v, const kerf_problem *p) {
     const kerf_format format = kerf_universal_gpu_arithmetic.input_format(p->dtype);
-    if (v->form == KERF_MATMUL_MMA)
-        return ((const kerf_universal_gpu *)device)->has_mma && format == KERF_FORMAT_Q8 && p->rows > 4 &&
-               (v->tokens == 32 || v->tokens < 4 * tokens_of(p));
+    const kerf_universal_gpu *gpu = (const kerf_universal_gpu *)device;
+    const bool fills_matrices =
+        format == KERF_FORMAT_Q8 && p->rows > 4 && (v->tokens == 32 || v->tokens < 4 * tokens_of(p));
+    if (v->form == KERF_MATMUL_COOPERATIVE) return gpu->has_matrices && fills_matrices;
+    if (v->form == KERF_MATMUL_MMA) return gpu->has_mma && fills_matrices;
+    if (v->form == KERF_MATMUL_WGMMA) return gpu->is_hopper && fills_matrices;
     if (v->form == KERF_MATMUL_TILED) return v->is_reference || v->tokens == 8 || v->tokens < 4 * tokens_of(p);
     if (format == KERF_FORMAT_F32) return false;
-    if (v->form == KERF_MATMUL_RING && !(((const kerf_universal_gpu *)device)->has_ring && p->k <= RING_COLUMNS))
-        return false;
+    if (v->form == KERF_MATMUL_RING && !(gpu->is_hopper && p->k <= RING_COLUMNS)) return false;
     if (p->experts) return v->tokens == 1 && tokens_of(p) <= 4;
     return v->tokens == 1 ? p->rows == 1 : p->rows > 1 && p->rows <= 16;
 }
@@ -58,6 +65,8 @@ static double instructions_of(const kerf_universal_variant *v, const kerf_proble
     const double products = kerf_universal_gpu_arithmetic.input_format(p->dtype) == KERF_FORMAT_Q8 ? 18 : 40;
     if (v->form == KERF_MATMUL_RING) return 30 + products;
     if (v->form == KERF_MATMUL_SPLIT) return 80 + v->tokens * (products + 12);
+    if (v->form == KERF_MATMUL_WGMMA) return v->panels * (4.0 * v->tokens + 40) + 2 * v->tokens + 60;
+    if (v->form == KERF_MATMUL_COOPERATIVE) return v->panels * (6.0 * v->tokens + 60) + 4 * v->tokens + 100;
     if (v->form == KERF_MATMUL_MMA) return v->panels * (4.5 * v->tokens + 60) + 4 * v->tokens + 60;
     return v->panels * (products * v->tokens + 100) + 8 * v->tokens + 100;
 }

@@ -12,6 +12,9 @@ _Static_assert(KERF_GRID_CARRY == KERF_CARRY_ROWS, "a slot has room for the rows
 /* The most sequences of a step that may each hold a whole context. */
 enum { FULL_SPANS = 1024 };
 
+/* Every prompt starts with these positions, so their angles are kept. Later ones cost little beside attention. */
+enum { KEPT_POSITIONS = 4096 };
+
 uint32_t kerf_universal_angles_before(const kerf_graph *graph, uint32_t rope) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < rope; i++) count += 2 * graph->ropes[i].pairs;
@@ -29,16 +32,30 @@ static uint32_t *row_at(const kerf_gpu *gpu, size_t row) {
     return gpu->host_table + KERF_STEP_WORDS + row * KERF_ROW_WORDS;
 }
 
+static void find_angles(float *out, kerf_universal_gpu *self, uint32_t position, size_t count) {
+    const kerf_graph *graph = self->gpu.device.graph;
+    if (position < self->angles.size / (count * sizeof *out)) {
+        memcpy(out, self->angles.data + position * count * sizeof *out, count * sizeof *out);
+        return;
+    }
+    for (uint32_t i = 0; i < graph->rope_count; i++)
+        kerf_rope_angles(out + kerf_universal_angles_before(graph, i), &graph->ropes[i], position);
+    if (position < KEPT_POSITIONS && position * count * sizeof *out == self->angles.size)
+        kerf_buffer_append(&self->angles, out, count * sizeof *out);
+}
+
 static void add_angles(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
-    const kerf_graph *graph = gpu->device.graph;
-    gpu->host_table[KERF_STEP_ANGLES] = (uint32_t)*words;
-    gpu->host_table[KERF_STEP_ANGLE_COUNT] = kerf_universal_angles_before(graph, graph->rope_count);
+    const uint32_t count = kerf_universal_angles_before(gpu->device.graph, gpu->device.graph->rope_count);
+    gpu->host_table[KERF_STEP_ANGLES] = (uint32_t)*words, gpu->host_table[KERF_STEP_ANGLE_COUNT] = count;
+    if (count == 0) return;
+    kerf_universal_gpu *self = (kerf_universal_gpu *)gpu;
+    if (self->angles_serial != gpu->workspace_serial) kerf_buffer_clear(&self->angles); /* the graph may be another */
+    self->angles_serial = gpu->workspace_serial;
     const fenv_t mode = kerf_float_mode_enter();
-    KERF_EACH_ROW(at, step)
-        for (const kerf_rope *rope = graph->ropes; rope < graph->ropes + graph->rope_count; rope++) {
-            kerf_rope_angles((float *)(gpu->host_table + *words), rope, kerf_row_rope_position(&at));
-            *words += (size_t)2 * rope->pairs;
-        }
+    KERF_EACH_ROW(at, step) {
+        find_angles((float *)(gpu->host_table + *words), self, kerf_row_rope_position(&at), count);
+        *words += count;
+    }
     kerf_float_mode_leave(&mode);
 }
 

@@ -48,10 +48,14 @@ typedef struct {
     kerf_gpu gpu;
     kerf_gpu_memory partials; /* KERF_GRID_PARTIALS floats, which the backend allocates */
     uint32_t wanted_blocks;   /* enough to fill the device */
-    bool has_mma, has_ring;   /* the backend has the kernels "matmul_mma.h" and "matmul_ring.h" */
+    bool has_mma;             /* the backend has the kernel "matmul_mma.h" */
+    bool is_hopper;           /* and "matmul_ring.h" and "matmul_wgmma.h" */
+    bool has_matrices;        /* its language has "matrices.inc" */
     /* Queues a grid, after all earlier work. */
     kerf_status (*start)(kerf_gpu *gpu, const kerf_grid *grid, kerf_error *err);
     kerf_gpu_kernel *peaks;
+    kerf_buffer angles;                                        /* of the first positions, as a step's table has them */
+    uint64_t angles_serial;                                    /* of the workspace that those were computed under */
     kerf_universal_adapter adapters[KERF_DEVICE_ADAPTERS + 1]; /* by number */
     uint16_t row_adapters[KERF_GRID_ROWS];                     /* of the last body */
 } kerf_universal_gpu;
@@ -73,7 +77,14 @@ bool kerf_universal_has_kernel(const kerf_graph *graph, const kerf_node *node);
 kerf_status kerf_universal_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 
 /* siblings.c. A variant of a matmul takes `tokens` rows in a block. */
-typedef enum { KERF_MATMUL_TILED, KERF_MATMUL_SPLIT, KERF_MATMUL_MMA, KERF_MATMUL_RING } kerf_matmul_form;
+typedef enum {
+    KERF_MATMUL_TILED,
+    KERF_MATMUL_SPLIT,
+    KERF_MATMUL_COOPERATIVE,
+    KERF_MATMUL_MMA,
+    KERF_MATMUL_WGMMA,
+    KERF_MATMUL_RING,
+} kerf_matmul_form;
 
 typedef struct {
     const char *name;
@@ -106,6 +117,11 @@ void kerf_universal_free_stale_adapters(kerf_universal_gpu *self);
 kerf_status kerf_universal_find_adapter(kerf_gpu_address *out, kerf_universal_gpu *self, uint32_t number,
                                         kerf_error *err);
 void kerf_universal_close_adapters(kerf_universal_gpu *self);
+
+static inline void kerf_universal_close(kerf_universal_gpu *self) {
+    kerf_universal_close_adapters(self);
+    kerf_buffer_free(&self->angles);
+}
 
 /* step_table.c */
 uint32_t kerf_universal_angles_before(const kerf_graph *graph, uint32_t rope);

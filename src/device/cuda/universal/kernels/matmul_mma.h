@@ -11,11 +11,11 @@ extern __shared__ __align__(16) char memory[];
 constexpr uint PIECES = PANELS * DEPTH;
 constexpr uint TOKEN_TEAMS = PANELS >= 4 ? 2 : 4, COPIERS = THREADS / TOKENS;
 constexpr uint TALL = 2 * PANELS * TOKEN_TEAMS / TEAMS, WIDE = TOKENS / 8 / TOKEN_TEAMS; // a team's 16 x 8 tiles
-constexpr bool KEEPS_ZERO = SCHEME == INTEGER && BITS == 8;                              // its levels do not fit a byte
 
 struct Stage {
     words4 levels[PIECES][2][32];
-    uint2 scales[PIECES][32];
+    uint2 scales[PIECES]
+                [32]; // in the other order than a token's, so that a product's factors are in two register banks
     unsigned short subs[PIECES][32];
     words4 inputs[TOKENS][3 * DEPTH + 1]; // an odd length keeps the tokens on different banks
 };
@@ -34,13 +34,6 @@ INLINE uint lane_of(uint i, uint e) { return 16 * half_of(i) + e / 2 * 8 + LANE 
 INLINE uint first_token(uint j) { return 8 * (TEAM % TOKEN_TEAMS * WIDE + j); }
 INLINE uint token_at(uint j, uint e) { return first_token(j) + LANE % 4 * 2 + e % 2; }
 
-// Codes are below 128, so no byte borrows from the next.
-INLINE words4 levels_of(words4 codes, int zero) {
-    if (KEEPS_ZERO || (SCHEME != INTEGER && ZERO == 0)) return codes;
-    const auto less = [=](uint quad) { return (quad + (0x80808080 - zero * 0x01010101)) ^ 0x80808080; };
-    return {less(codes.x), less(codes.y), less(codes.z), less(codes.w)};
-}
-
 struct Loader {
     uint64_t tile, chunks; // the second has this thread's first of its token
     Run run;
@@ -51,10 +44,9 @@ struct Loader {
         UNROLL for (uint d = 0; d < RUN; d++) {
             const Piece w = piece_of(run, d);
             const uint at = TEAM * RUN + d;
-            UNROLL for (uint h = 0; h < 2; h++) stage.levels[at][h][LANE] =
-                levels_of(w.chunks[h], zero_of(w.chunks[2].z));
-            stage.scales[at][LANE] = {w.chunks[2].x, w.chunks[2].y};
-            if (KEEPS_ZERO || (SUB_BLOCK == 16 && SCHEME == PLAIN)) stage.subs[at][LANE] = w.chunks[2].z;
+            UNROLL for (uint h = 0; h < 2; h++) stage.levels[at][h][LANE] = levels_of(w, h);
+            stage.scales[at][LANE] = {w.chunks[2].y, w.chunks[2].x};
+            if (READS_SUBS) stage.subs[at][LANE] = w.chunks[2].z;
         }
     }
 
@@ -132,16 +124,13 @@ INLINE void add_part(Sums &sums, const Places &at) {
                      : "r"(at.levels + (64 * piece + row) * 16));
         UNROLL for (uint r = 0; r < 2; r++) {
             const uint2 scales = shared_at<uint2>(at.scales + (32 * piece + row + 8 * r) * 8);
-            w[r] = {scales.x, scales.y, shared_at<unsigned short>(at.subs + (32 * piece + row + 8 * r) * 2)};
+            w[r] = {scales.y, scales.x, shared_at<unsigned short>(at.subs + (32 * piece + row + 8 * r) * 2)};
         }
         UNROLL for (uint j = 0; j < WIDE; j++) {
             const Dots low = SUB_BLOCK == 16 ? half_dots(a.x, a.y, b[j].x) : Dots{};
             const Dots high = SUB_BLOCK == 16 ? half_dots(a.z, a.w, b[j].y) : whole_dots(a, b[j]);
-            UNROLL for (uint e = 0; e < 4; e++) {
-                const int excess = KEEPS_ZERO ? zero_of(w[e / 2].z) * int(x[j][e % 2].z + x[j][e % 2].w) : 0;
-                sums[i][j][e] =
-                    add_term(sums[i][j][e], term_of_dots(low.of[e], high.of[e] - excess, w[e / 2], x[j][e % 2]));
-            }
+            UNROLL for (uint e = 0; e < 4; e++) sums[i][j][e] =
+                add_dots(sums[i][j][e], low.of[e], high.of[e], w[e / 2], x[j][e % 2]);
         }
     }
 }
@@ -158,13 +147,7 @@ INLINE void store_sums(const Sums &sums, uint expert, uint first, uint count) {
         finished(choice(j, e), expert, panel_of(i), lane_of(i, e), sums[i][j][e], sums[partner_of(i)][j][e]);
     EACH_SUM put_finished(panel_of(i) / (1 + GATED) * TOKENS + token_at(j, e), choice(j, e), panel_of(i), lane_of(i, e),
                           values[i][j][e], token_at(j, e) < count);
-#if IS_STAGED
-    barrier();
-    for (uint block = THREAD; block < OUTPUTS * TOKENS; block += THREADS)
-        if (block % TOKENS < count)
-            store_finished(block, choice_at(first + block % TOKENS), block / TOKENS * (1 + GATED));
-    barrier();
-#endif
+    store_staged_panels(first, count);
 }
 
 INLINE void multiply(uint expert, uint first, uint count) {

@@ -1,9 +1,11 @@
 // Attention. A block takes QUERY_HEADS heads that share a KV head, for up to TOKENS rows of one span, so that each key
-// and value is read once for all of them. In a segment a thread first scores one position, and then sums one dimension
-// of every 128. With several blocks along z, those share the segments, and attention_join.h ends the work.
-// Constants: KV_HEADS, QUERY_HEADS, TOKENS, and those of cache.h, softmax.h and store.h. THREADS is a segment's
+// and value is read once for all of them. Its threads are GROUPS groups, which share out the queries. In a segment a
+// thread first scores GROUPS positions, and then sums OWN dimensions. With several blocks along z, those share the
+// segments, and attention_join.h ends the work.
+// Constants: KV_HEADS, QUERY_HEADS, TOKENS, GROUPS, and those of cache.h, softmax.h and store.h. THREADS is a segment's
 // positions.
 #define QUERIES (TOKENS * QUERY_HEADS)
+#define BLOCKS_AT_ONCE (GROUPS > 2u ? 3 : 1)
 #define STRIPE_SETS QUERIES
 #define STAGED_BLOCKS (QUERIES * SQUARES)
 #include "softmax.h"
@@ -12,16 +14,33 @@
 #include "stripes.h"
 
 #define DIMENSIONS (32u * SQUARES)
-#define OWN ((HEAD_DIM + THREADS - 1u) / THREADS)
-#define AT_ONCE (QUERIES <= 4u && !HAS_SCALES ? 32u : 16u)                       // values that a thread loads together
-#define KEY_SQUARES (QUERIES <= 2u && SQUARES * KV_CHUNKS <= 16u ? SQUARES : 1u) // likewise of a key
+#define MEMBERS (THREADS / GROUPS)
+#define MEMBER (THREAD % MEMBERS)
+#define EACH (QUERIES / GROUPS) // of a group
+#define FIRST_QUERY (GROUPS == 1u ? 0u : THREAD / MEMBERS * EACH)
+#define OWN (HEAD_DIM <= MEMBERS ? 1u : HEAD_DIM <= 2u * MEMBERS ? 2u : HEAD_DIM <= 4u * MEMBERS ? 4u : 8u)
+
+// What a thread loads together: the values of so many positions, and so many chunks of a key.
+#define AT_ONCE (OWN * EACH > 16u ? 8u : OWN * EACH <= 4u && !HAS_SCALES ? 32u : 16u)
+#define KEY_CHUNKS \
+    (GROUPS > 2u && KV_CHUNKS > 2u ? 2u : QUERIES <= 2u && SQUARES * KV_CHUNKS <= 16u ? SQUARES * KV_CHUNKS : KV_CHUNKS)
 #define KV_HEAD (BLOCK_X * QUERY_HEADS / (ALL_HEADS / KV_HEADS))
 #define UNSEEN (-1.0f) // in place of a weight. Such a position is skipped, since its page may hold NaN.
 
+// glslang would give a plain array of four addresses the layout of the one in `args`, which is not allowed here.
+struct Key {
+    uint64_t page; // at its part for the KV head
+    uint slot;
+};
+
+#if IS_STAGED
+#define queries staged
+#else
 SHARED float queries[QUERIES * DIMENSIONS];
+#endif
 SHARED float weights[QUERIES * SEGMENT];
 SHARED float highests[QUERIES];
-SHARED uint64_t pages[SEGMENT / KERF_GRID_PAGE]; // at their part for the KV head
+SHARED Key pages[SEGMENT / KERF_GRID_PAGE];
 SHARED Joined joins[QUERIES];
 
 struct Rows {
@@ -29,8 +48,12 @@ struct Rows {
     uint last; // that the first row sees
 };
 
+struct Scores {
+    float of[GROUPS * EACH]; // by position
+};
+
 struct Sums {
-    float of[QUERIES];
+    float of[OWN * EACH]; // by dimension
 };
 
 INLINE uint head_of(uint query) { return BLOCK_X * QUERY_HEADS + query % QUERY_HEADS; }
@@ -62,70 +85,99 @@ INLINE void load_queries(Rows rows) {
 INLINE void find_pages(Rows rows, uint first, uint end) {
     if (THREAD >= SEGMENT / KERF_GRID_PAGE) return;
     const uint position = min(max(first / SEGMENT * SEGMENT + THREAD * KERF_GRID_PAGE, first), end - 1u);
-    pages[THREAD] = side_row(page_of(rows.first, position)) + square_offset(KV_HEAD, true, SQUARES, 0u);
-    if (TOKENS == 1u) prefetch(pages[THREAD], 2u * SQUARES * SQUARE_BYTES);
+    pages[THREAD].page = side_row(page_of(rows.first, position)) + square_offset(KV_HEAD, true, SQUARES, 0u);
+    if (TOKENS == 1u) prefetch(pages[THREAD].page, 2u * SQUARES * SQUARE_BYTES);
 }
 
-INLINE Sums score(uint position) {
-    const uint64_t page = pages[position % SEGMENT / KERF_GRID_PAGE];
-    const uint slot = position % KERF_GRID_PAGE;
-    Sums sums;
-    UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) sums.of[q] = 0.0f;
-    ROLLED for (uint s = 0u; s < SQUARES; s += KEY_SQUARES) {
-        words4 chunks[KEY_SQUARES * KV_CHUNKS];
-        UNROLL_ON_CARDS for (uint c = 0u; c < KEY_SQUARES * KV_CHUNKS; c++) chunks[c] =
-            load_chunk(page + (s * SQUARE_BYTES + chunk_offset(true, slot, 0u)) +
-                       (c / KV_CHUNKS * SQUARE_BYTES + chunk_offset(true, 0u, c % KV_CHUNKS)));
-        UNROLL_ON_CARDS for (uint c = 0u; c < KEY_SQUARES * KV_CHUNKS; c++) {
-            const float scale = scale_of(page + (s + c / KV_CHUNKS) * SQUARE_BYTES, slot);
-            UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) {
-                float sum = sums.of[q];
+// Positions outside [first, end) get the score of the nearest inside.
+INLINE Scores score(uint start, uint first, uint end) {
+    Key keys[GROUPS];
+    UNROLL for (uint p = 0u; p < GROUPS; p++) {
+        const uint position = min(max(start + p * MEMBERS + MEMBER, first), end - 1u);
+        keys[p].slot = position % KERF_GRID_PAGE, keys[p].page = pages[position % SEGMENT / KERF_GRID_PAGE].page;
+    }
+    Scores sums;
+    UNROLL_ON_CARDS for (uint n = 0u; n < GROUPS * EACH; n++) sums.of[n] = 0.0f;
+    ROLLED for (uint done = 0u; done < SQUARES * KV_CHUNKS; done += KEY_CHUNKS) {
+        const uint square = done / KV_CHUNKS * SQUARE_BYTES, chunk = KEY_CHUNKS < KV_CHUNKS ? done % KV_CHUNKS : 0u;
+        words4 chunks[KEY_CHUNKS * GROUPS];
+        UNROLL_ON_CARDS for (uint n = 0u; n < KEY_CHUNKS * GROUPS; n++) chunks[n] =
+            load_chunk(keys[n % GROUPS].page + (square + chunk_offset(true, keys[n % GROUPS].slot, chunk)) +
+                       (n / GROUPS / KV_CHUNKS * SQUARE_BYTES + chunk_offset(true, 0u, n / GROUPS % KV_CHUNKS)));
+        UNROLL_ON_CARDS for (uint c = 0u; c < KEY_CHUNKS; c++) {
+            float scales[GROUPS];
+            UNROLL for (uint p = 0u; p < GROUPS; p++) scales[p] =
+                scale_of(keys[p].page + (square + c / KV_CHUNKS * SQUARE_BYTES), keys[p].slot);
+            UNROLL_ON_CARDS for (uint n = 0u; n < GROUPS * EACH; n++) {
+                const uint q = n / GROUPS, p = n % GROUPS, at = FIRST_QUERY * DIMENSIONS + done * PER_CHUNK;
+                float sum = sums.of[p * EACH + q];
                 UNROLL for (uint i = 0u; i < PER_CHUNK; i++) {
-                    const float key = cached_in(word_in(chunks[c], i / PER_WORD), i % PER_WORD, scale);
-                    sum = fused(queries[q * DIMENSIONS + 32u * s + c * PER_CHUNK + i], key, sum);
+                    const float key = cached_in(word_in(chunks[c * GROUPS + p], i / PER_WORD), i % PER_WORD, scales[p]);
+                    sum = fused(queries[at + (q * DIMENSIONS + c * PER_CHUNK + i)], key, sum);
                 }
-                sums.of[q] = sum;
+                sums.of[p * EACH + q] = sum;
             }
         }
     }
     return sums;
 }
 
-// Dimension d of the weighted values of the positions [first, end), which lie in one segment. Several are loaded at
-// once, from within their page, and need no test if all queries see them.
+// The dimensions from d on of the weighted values of the positions [first, end), which lie in one segment. Several are
+// loaded at once, from within their page, and need no test if all queries see them.
 INLINE Sums sum_values(Rows rows, uint first, uint end, uint d) {
     const uint offset = (SQUARES + d / 32u) * SQUARE_BYTES, last_first = first_seen(rows.position + rows.count - 1u);
     Sums sums;
-    UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) sums.of[q] = 0.0f;
+    UNROLL_ON_CARDS for (uint n = 0u; n < OWN * EACH; n++) sums.of[n] = 0.0f;
     ROLLED for (uint start = first / AT_ONCE * AT_ONCE; start < end; start += AT_ONCE) {
         const uint at = start % SEGMENT / AT_ONCE * AT_ONCE, slot = at % KERF_GRID_PAGE;
-        const uint64_t square = pages[at / KERF_GRID_PAGE] + offset;
+        const uint64_t square = pages[at / KERF_GRID_PAGE].page + offset;
         const uint64_t own = square + word_offset(false, slot, d % 32u);
-        float values[AT_ONCE];
-        UNROLL_ON_CARDS for (uint i = 0u; i < AT_ONCE; i++) values[i] =
-            cached_in(load_word(own + chunk_offset(false, i, 0u)), d % PER_WORD, scale_of(square + 4u * slot, i));
+        float values[AT_ONCE * OWN];
+        UNROLL_ON_CARDS for (uint n = 0u; n < AT_ONCE * OWN; n++) {
+            const uint i = n / OWN, o = n % OWN;
+            const uint word = load_word(own + (chunk_offset(false, i, 0u) + o / PER_WORD * 4u));
+            values[n] = cached_in(word, (OWN < PER_WORD ? d + o : o) % PER_WORD, scale_of(square + 4u * slot, i));
+        }
         if (start >= last_first && start + AT_ONCE <= rows.last + 1u) {
-            UNROLL_ON_CARDS for (uint n = 0u; n < AT_ONCE * QUERIES; n++) {
-                const uint q = n / 4u % QUERIES, i = n / 4u / QUERIES * 4u + n % 4u;
-                sums.of[q] = fused(weights[q * SEGMENT + at + i], values[i], sums.of[q]);
+            UNROLL_ON_CARDS for (uint n = 0u; n < AT_ONCE * EACH; n++) {
+                const uint q = n / 4u % EACH, i = n / 4u / EACH * 4u + n % 4u;
+                const float weight = weights[FIRST_QUERY * SEGMENT + at + (q * SEGMENT + i)];
+                UNROLL for (uint o = 0u; o < OWN; o++) sums.of[o * EACH + q] =
+                    fused(weight, values[i * OWN + o], sums.of[o * EACH + q]);
             }
         } else {
-            UNROLL_ON_CARDS for (uint n = 0u; n < AT_ONCE * QUERIES; n++) {
-                const uint q = n / 4u % QUERIES, i = n / 4u / QUERIES * 4u + n % 4u;
-                const float weight = weights[q * SEGMENT + at + i];
-                sums.of[q] = weight == UNSEEN ? sums.of[q] : fused(weight, values[i], sums.of[q]);
+            UNROLL_ON_CARDS for (uint n = 0u; n < AT_ONCE * EACH; n++) {
+                const uint q = n / 4u % EACH, i = n / 4u / EACH * 4u + n % 4u;
+                const float weight = weights[FIRST_QUERY * SEGMENT + at + (q * SEGMENT + i)];
+                UNROLL for (uint o = 0u; o < OWN; o++) sums.of[o * EACH + q] =
+                    weight == UNSEEN ? sums.of[o * EACH + q]
+                                     : fused(weight, values[i * OWN + o], sums.of[o * EACH + q]);
             }
         }
     }
     return sums;
+}
+
+// Has a bit for each of a thread's scores in the segment, which is set if its query sees its position.
+INLINE uint seen_scores(Rows rows, uint start) {
+    if (start >= first_seen(rows.position + rows.count - 1u) && start + SEGMENT <= rows.last + 1u) return ~0u;
+    uint seen = 0u;
+    UNROLL_ON_CARDS for (uint n = 0u; n < GROUPS * EACH; n++) {
+        const uint own = rows.position + (FIRST_QUERY + n % EACH) / QUERY_HEADS, lowest = first_seen(own);
+        seen |= start + n / EACH * MEMBERS + MEMBER - lowest <= max(own, rows.last) - lowest ? 1u << n : 0u;
+    }
+    return seen;
 }
 
 // Leaves the segment's weights in `weights`, and joins their sums in `joins`. A NaN is never the highest score.
 INLINE void weigh(Rows rows, uint start, uint first, uint end, bool stands_alone) {
-    const uint position = start + THREAD;
-    const Sums scores = score(min(max(position, first), end - 1u));
-    UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) weights[q * SEGMENT + THREAD] =
-        sees(rows, q, position, position + 1u) && !is_nan(scores.of[q]) ? scores.of[q] : MINUS_INFINITY;
+    const Scores scores = score(start, first, end);
+    const uint seen = seen_scores(rows, start);
+    UNROLL_ON_CARDS for (uint n = 0u; n < GROUPS * EACH; n++) {
+        const uint q = FIRST_QUERY + n % EACH, p = n / EACH * MEMBERS + MEMBER;
+        const float number = is_nan(scores.of[n]) ? MINUS_INFINITY : scores.of[n];
+        weights[q * SEGMENT + p] = (seen >> n & 1u) != 0u ? number : MINUS_INFINITY;
+    }
     barrier();
     for (uint i = THREAD; i < QUERIES * STRIPES; i += THREADS) {
         float highest = MINUS_INFINITY;
@@ -140,9 +192,10 @@ INLINE void weigh(Rows rows, uint start, uint first, uint end, bool stands_alone
         highests[THREAD] = highest;
     }
     barrier();
-    UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) {
-        const float weight = exp_of(scores.of[q] - highests[q]);
-        weights[q * SEGMENT + THREAD] = sees(rows, q, position, position + 1u) ? weight : UNSEEN;
+    UNROLL_ON_CARDS for (uint n = 0u; n < GROUPS * EACH; n++) {
+        const uint q = FIRST_QUERY + n % EACH, p = n / EACH * MEMBERS + MEMBER;
+        const float weight = exp_of(scores.of[n] - highests[q]);
+        weights[q * SEGMENT + p] = (seen >> n & 1u) != 0u ? weight : UNSEEN;
     }
     barrier();
     for (uint i = THREAD; i < QUERIES * STRIPES; i += THREADS) {
@@ -161,27 +214,27 @@ INLINE void weigh(Rows rows, uint start, uint first, uint end, bool stands_alone
     barrier();
 }
 
-INLINE void attend(Rows rows, bool is_shared) {
+INLINE void attend(Rows rows, bool is_shared, bool is_first_span) {
     const uint first = first_seen(rows.position), end = max(rows.position + rows.count, rows.last + 1u);
-    float values[OWN * QUERIES];
-    UNROLL_ON_CARDS for (uint i = 0u; i < OWN * QUERIES; i++) values[i] = 0.0f;
+    float values[OWN * EACH];
+    UNROLL_ON_CARDS for (uint i = 0u; i < OWN * EACH; i++) values[i] = 0.0f;
     for (uint index = BLOCK_Z; (first / SEGMENT + index) * SEGMENT < end; index += is_shared ? BLOCKS_Z : 1u) {
         const uint start = (first / SEGMENT + index) * SEGMENT, from = max(first, start),
                    to = min(end, start + SEGMENT);
         find_pages(rows, from, to);
-        if (index == BLOCK_Z && rows.first == BLOCK_Y * TOKENS) await_inputs();
+        if (index == BLOCK_Z && is_first_span) await_inputs();
         if (index == BLOCK_Z) load_queries(rows);
         barrier();
         weigh(rows, start, from, to, is_shared);
-        UNROLL_ON_CARDS for (uint o = 0u; o < OWN; o++) {
-            const uint d = o * THREADS + THREAD;
-            if (d >= HEAD_DIM) continue;
-            const Sums sums = sum_values(rows, from, to, d);
-            UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) {
-                if (TOKENS == 1u && is_shared)
-                    set_float(partial_at(rows.first, head_of(q), index), d, sums.of[q]);
-                else if (sees(rows, q, start, start + SEGMENT))
-                    values[o * QUERIES + q] = joined_value(joins[q], values[o * QUERIES + q], sums.of[q]);
+        if (MEMBER * OWN < HEAD_DIM) {
+            const Sums sums = sum_values(rows, from, to, MEMBER * OWN);
+            UNROLL_ON_CARDS for (uint n = 0u; n < OWN * EACH; n++) {
+                const uint q = FIRST_QUERY + n % EACH, d = MEMBER * OWN + n / EACH;
+                if (TOKENS == 1u && is_shared) {
+                    if (d < HEAD_DIM) set_float(partial_at(rows.first, head_of(q), index), d, sums.of[n]);
+                } else if (sees(rows, q, start, start + SEGMENT)) {
+                    values[n] = joined_value(joins[q], values[n], sums.of[n]);
+                }
             }
         }
         if (TOKENS == 1u && is_shared && THREAD < QUERIES) {
@@ -193,8 +246,8 @@ INLINE void attend(Rows rows, bool is_shared) {
     if (is_shared) return;
     if (THREAD < rows.count * QUERY_HEADS) highests[THREAD] = normalizer(joins[THREAD], head_of(THREAD));
     barrier();
-    UNROLL_ON_CARDS for (uint i = 0u; i < OWN * QUERIES; i++) {
-        const uint q = i % QUERIES, d = i / QUERIES * THREADS + THREAD;
+    UNROLL_ON_CARDS for (uint i = 0u; i < OWN * EACH; i++) {
+        const uint q = FIRST_QUERY + i % EACH, d = MEMBER * OWN + i / EACH;
         if (d < HEAD_DIM && q < rows.count * QUERY_HEADS)
             put(q * DIMENSIONS + d, rows.first + q / QUERY_HEADS, head_of(q) * HEAD_DIM + d,
                 floored(values[i] * highests[q]), true);
@@ -204,17 +257,21 @@ INLINE void attend(Rows rows, bool is_shared) {
     const uint q = THREAD / SQUARES;
     if (q < rows.count * QUERY_HEADS)
         store_block(THREAD, rows.first + q / QUERY_HEADS, head_of(q) * HEAD_DIM + THREAD % SQUARES * 32u);
+    if (TOKENS > 1u) barrier(); // before the next span's queries come
 #endif
 }
 
+// A prompt's last rows see the most, and so start first.
 KERNEL {
-    const uint end = min((BLOCK_Y + 1u) * TOKENS, step_word(KERF_STEP_ROWS));
+    const uint blocks = div_up(step_word(KERF_STEP_ROWS), TOKENS);
+    if (BLOCK_Y >= blocks) return;
+    const uint first = (blocks - 1u - BLOCK_Y) * TOKENS, end = min(first + TOKENS, step_word(KERF_STEP_ROWS));
     const bool is_shared = BLOCKS_Z > 1u && partials_pay();
     if (BLOCK_Z > 0u && !is_shared) return;
     Rows rows;
-    for (rows.first = BLOCK_Y * TOKENS; rows.first < end; rows.first += rows.count) {
+    for (rows.first = first; rows.first < end; rows.first += rows.count) {
         rows.count = min(end, row_word(rows.first, KERF_ROW_SPAN_END)) - rows.first;
         rows.position = row_word(rows.first, KERF_ROW_POSITION), rows.last = last_seen(rows.first);
-        attend(rows, is_shared);
+        attend(rows, is_shared, rows.first == first);
     }
 }

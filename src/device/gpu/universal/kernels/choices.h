@@ -13,6 +13,47 @@ INLINE uint choice_at(uint index) { return listed[index]; }
 INLINE uint choice_at(uint index) { return index; }
 #endif
 
+#ifdef HAS_TEAM_SUMS
+// A team has EACH tokens, and a thread the sums of its row in each panel, by token.
+#define EACH (TOKENS / TEAMS)
+#define TOGETHER (EACH < 4u ? EACH : 4u) // of a thread's tokens are staged at once
+
+struct TeamSums {
+    float of[EACH * PANELS];
+};
+
+INLINE void store_team_sums(TeamSums sums, uint expert, uint first, uint count) {
+    UNROLL_ON_CARDS for (uint panel = 0u; panel < PANELS; panel += GATED != 0 ? 2u : 1u) {
+        UNROLL_ON_CARDS for (uint done = 0u; done < EACH; done += TOGETHER) {
+            UNROLL_ON_CARDS for (uint e = 0u; e < TOGETHER; e++) {
+                const uint token = TEAM * EACH + done + e, at = (done + e) * PANELS;
+                const uint choice = choice_at(first + min(token, count - 1u));
+                const float value =
+                    finished(choice, expert, panel, LANE, sums.of[at + panel], sums.of[at + partner_of(panel)]);
+                put_finished(TEAM * TOGETHER + e, choice, panel, LANE, value, token < count);
+            }
+#if IS_STAGED
+            barrier();
+            const uint token = THREAD / TOGETHER * EACH + done + THREAD % TOGETHER;
+            if (token < count) store_finished(THREAD, choice_at(first + token), panel);
+            barrier();
+#endif
+        }
+    }
+}
+#else
+// All results have been staged, by panel and token.
+INLINE void store_staged_panels(uint first, uint count) {
+#if IS_STAGED
+    barrier();
+    for (uint block = THREAD; block < OUTPUTS * TOKENS; block += THREADS)
+        if (block % TOKENS < count)
+            store_finished(block, choice_at(first + block % TOKENS), block / TOKENS * (1 + GATED));
+    barrier();
+#endif
+}
+#endif
+
 INLINE void multiply(uint expert, uint first, uint count);
 
 KERNEL {

@@ -57,7 +57,8 @@ INLINE float exp_of(float given) {
     const float r = fused(n, float_of(0xb5bfbe8eu), fused(n, float_of(0xbf317200u), x));
     float sum = fused(fused(1.0f / 720.0f, r, 1.0f / 120.0f), r, 1.0f / 24.0f);
     sum = fused(fused(fused(fused(sum, r, 1.0f / 6.0f), r, 0.5f), r, 1.0f), r, 1.0f);
-    return is_nan(given) ? given : given < -27.7f ? 0.0f : sum * float_of((bits_of(rounded) + 127u) << 23);
+    const float power = sum * float_of((bits_of(rounded) + 127u) << 23), number = given < -27.7f ? 0.0f : power;
+    return is_nan(given) ? given : number;
 }
 
 INLINE float times_sigmoid(float x, float u) { return divide(x, 1.0f + exp_of(-u)); }

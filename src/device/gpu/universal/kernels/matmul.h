@@ -48,7 +48,8 @@ INLINE uint64_t tile_of(uint matrix, uint expert, uint index) {
 
 // A panel past the matrix's end reads the last tile again.
 INLINE uint64_t panel_at(uint expert, uint panel) {
-    return tile_of(GATED != 0 ? panel % 2u : 0u, expert, expert * args.width + min(first_feature(panel), args.width - 1u));
+    return tile_of(GATED != 0 ? panel % 2u : 0u, expert,
+                   expert * args.width + min(first_feature(panel), args.width - 1u));
 }
 
 // The last teams each ask the cache for up to `count` parts of a panel, from `first` on.
@@ -131,23 +132,32 @@ INLINE int dot_chunks(words4 a, words4 b, int sum) {
     return dot_bytes(a.w, b.w, dot_bytes(a.z, b.z, dot_bytes(a.y, b.y, dot_bytes(a.x, b.x, sum))));
 }
 
-// From each half's dot product of levels plus BIAS, and the third chunks of a piece and a block. Without sub-blocks of
-// 16, `high` has both. Sums of integers stay below 2^24, and so are exact as floats.
+#ifdef DOTS_FROM_ZERO
+INLINE float float_of_dot(int dot) { return float(dot); }
+INLINE float scaled_dots(int low, int high, int first, int second) { return float(low * first + high * second); }
+#else
+INLINE float float_of_dot(int dot) { return unbiased(dot); }
+INLINE float scaled_dots(int low, int high, int first, int second) {
+    const float scale = small_float(first);
+    return fused(unbiased(high), small_float(second), fused(float_of(uint(low)), scale, -ROUNDER * scale));
+}
+#endif
+
+// From each half's dot product of levels, plus BIAS unless DOTS_FROM_ZERO, and the third chunks of a piece and a block.
+// Without sub-blocks of 16, `high` has both. Sums of integers stay below 2^24, and so are exact as floats.
 INLINE Term term_of_dots(int low, int high, words4 w, words4 x) {
     const float x_scale = float_of(x.x), second = float_of(w.y);
     Term term;
     term.floats[1] = float_of(w.x) * x_scale;
 #if SUB_BLOCK == 16 && SCHEME != PLAIN
-    term.floats[0] = fused(unbiased(high), second, unbiased(low) * float_of(w.x)), term.floats[1] = x_scale;
+    term.floats[0] = fused(float_of_dot(high), second, float_of_dot(low) * float_of(w.x)), term.floats[1] = x_scale;
 #elif SUB_BLOCK == 16
-    const float low_scale = small_float(sub_scale(w.z, 0u)),
-                low_dot = fused(float_of(uint(low)), low_scale, -ROUNDER * low_scale);
-    term.floats[0] = fused(unbiased(high), small_float(sub_scale(w.z, 1u)), low_dot);
+    term.floats[0] = scaled_dots(low, high, sub_scale(w.z, 0u), sub_scale(w.z, 1u));
     term.floats[2] = fused(small_float(sub_minimum(w.z, 0u)), small_float(int(x.z)),
                            small_float(sub_minimum(w.z, 1u)) * small_float(int(x.w)));
     term.floats[3] = second * x_scale;
 #else
-    term.floats[0] = unbiased(high), term.floats[2] = second, term.floats[3] = float_of(x.y);
+    term.floats[0] = float_of_dot(high), term.floats[2] = second, term.floats[3] = float_of(x.y);
 #endif
     return term;
 }
@@ -176,6 +186,26 @@ INLINE float add_term(float sum, Term term) {
     sum = fused(term.floats[0], term.floats[1], sum);
     return TERM_FLOATS == 4u ? fused(term.floats[2], term.floats[3], sum) : sum;
 }
+
+#if TYPE == CODES
+// For matrix units, which multiply signed bytes.
+#define KEEPS_ZERO (SCHEME == INTEGER && BITS == 8) // its levels do not fit a byte
+#define READS_SUBS (KEEPS_ZERO || (SUB_BLOCK == 16 && SCHEME == PLAIN))
+#define READS_HALF_SUMS (KEEPS_ZERO || (SUB_BLOCK == 16 && HAS_MIN != 0))
+
+// Codes are below 128, so no byte borrows from the next.
+INLINE words4 levels_of(Piece w, uint h) {
+    if (KEEPS_ZERO || (SCHEME != INTEGER && ZERO == 0)) return w.chunks[h];
+    const words4 codes = w.chunks[h];
+    const uint signs = 0x80808080u, less = signs - uint(zero_of(w.chunks[2].z)) * 0x01010101u;
+    return WORDS4(codes.x + less ^ signs, codes.y + less ^ signs, codes.z + less ^ signs, codes.w + less ^ signs);
+}
+
+// Takes dots of those bytes.
+INLINE float add_dots(float sum, int low, int high, words4 w, words4 x) {
+    return add_term(sum, term_of_dots(low, high - (KEEPS_ZERO ? zero_of(w.z) * int(x.z + x.w) : 0), w, x));
+}
+#endif
 
 INLINE float add_block(float sum, Piece w, Block x) {
 #if TYPE == CODES || TYPE == BF16

@@ -3,13 +3,12 @@
 // are on their way.
 #define STAGED_BLOCKS 32u
 #define RUN ((PANELS * DEPTH + 7u) / 8u)
+#define HAS_TEAM_SUMS
 #include "choices.h"
 
 #define TOKEN_CHUNKS (DEPTH * X_CHUNKS)
 #define COPIES ((TOKENS * TOKEN_CHUNKS + THREADS - 1u) / THREADS) // chunks of the inputs that a thread loads
-#define EACH (TOKENS / TEAMS)
-#define HELD (TYPE == CODES || PANELS == 1u ? PANELS : 2u) // pieces that are in registers at once
-#define TOGETHER (EACH < 4u ? EACH : 4u)                   // of a thread's tokens are staged at once
+#define HELD (TYPE == CODES || PANELS == 1u ? PANELS : 2u)        // pieces that are in registers at once
 
 SHARED words4 pieces[DEPTH * PANELS * PIECE_CHUNKS * 32u];
 SHARED words4 inputs[TOKENS * DEPTH * X_CHUNKS];
@@ -40,8 +39,8 @@ INLINE void stage_round(Run run, Inputs x) {
 INLINE void multiply(uint expert, uint first, uint count) {
     const uint parts = div_up(args.columns, 32u), own = TEAM * RUN % DEPTH;
     const uint64_t tile = panel_at(expert, min(TEAM * RUN / DEPTH, PANELS - 1u));
-    float sums[EACH * PANELS];
-    UNROLL_ON_CARDS for (uint i = 0u; i < EACH * PANELS; i++) sums[i] = 0.0f;
+    TeamSums sums;
+    UNROLL_ON_CARDS for (uint i = 0u; i < EACH * PANELS; i++) sums.of[i] = 0.0f;
     Run run = load_run(tile, own);
     Inputs next = load_inputs(first, count, 0u);
     ROLLED for (uint start = 0u; start < parts; start += DEPTH) {
@@ -58,26 +57,10 @@ INLINE void multiply(uint expert, uint first, uint count) {
                     pieces[first_piece + (panel * DEPTH * PIECE_CHUNKS + c) * 32u];
                 UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] =
                     inputs[first_input + (token * TOKEN_CHUNKS + c)];
-                sums[token * PANELS + panel] = add_block(sums[token * PANELS + panel], w[i % HELD], x);
+                sums.of[token * PANELS + panel] = add_block(sums.of[token * PANELS + panel], w[i % HELD], x);
             }
         }
         barrier();
     }
-    UNROLL_ON_CARDS for (uint panel = 0u; panel < PANELS; panel += GATED != 0 ? 2u : 1u) {
-        UNROLL_ON_CARDS for (uint done = 0u; done < EACH; done += TOGETHER) {
-            UNROLL_ON_CARDS for (uint e = 0u; e < TOGETHER; e++) {
-                const uint token = TEAM * EACH + done + e, at = (done + e) * PANELS;
-                const uint choice = choice_at(first + min(token, count - 1u));
-                const float value =
-                    finished(choice, expert, panel, LANE, sums[at + panel], sums[at + partner_of(panel)]);
-                put_finished(TEAM * TOGETHER + e, choice, panel, LANE, value, token < count);
-            }
-#if IS_STAGED
-            barrier();
-            const uint token = THREAD / TOGETHER * EACH + done + THREAD % TOGETHER;
-            if (token < count) store_finished(THREAD, choice_at(first + token), panel);
-            barrier();
-#endif
-        }
-    }
+    store_team_sums(sums, expert, first, count);
 }

@@ -38,6 +38,10 @@ struct Norm {
 SHARED float centred[CHUNK];
 #endif
 
+// Terms of a stripe that are unrolled. When decoding, the code comes from memory, and that takes longer than running
+// it.
+#define AT_ONCE (CHUNK % (32u * STRIPES) == 0u ? 32u : THREADS / STRIPES)
+
 // The mean of x - centre, or of its square. All threads load, and one adds up each stripe. Zeros fill the last chunk.
 INLINE float mean_of(uint64_t x, float centre, bool squared) {
     float sum = 0.0f;
@@ -48,9 +52,11 @@ INLINE float mean_of(uint64_t x, float centre, bool squared) {
         }
         barrier();
         if (THREAD < STRIPES) {
-            UNROLL_ON_CARDS for (uint i = 0u; i < CHUNK; i += STRIPES) {
-                const float v = centred[i + THREAD];
-                sum = squared ? fused(v, v, sum) : sum + v;
+            ROLLED for (uint done = 0u; done < CHUNK; done += STRIPES * AT_ONCE) {
+                UNROLL_ON_CARDS for (uint i = 0u; i < STRIPES * AT_ONCE; i += STRIPES) {
+                    const float v = centred[done + THREAD + i];
+                    sum = squared ? fused(v, v, sum) : sum + v;
+                }
             }
             stripes[THREAD] = sum;
         }

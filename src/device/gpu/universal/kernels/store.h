@@ -56,18 +56,19 @@ INLINE words4 quantize(uint block, uint64_t first, uint64_t second) {
     const bool has_codes = highest >= LEAST_BITS && highest < INFINITE_BITS;
     const float scale = has_codes ? divide(float_of(highest), 127.0f) : highest < LEAST_BITS ? 0.0f : NOT_A_NUMBER;
     const float factor = STORE == TO_GATHERED ? divide(1.0f, scale) : divide(127.0f, float_of(highest));
-    uint words[8];
     int low_sum = 0, high_sum = 0;
-    UNROLL_ON_CARDS for (uint quad = 0u; quad < 8u; quad++) {
-        uint word = 0u;
-        UNROLL for (uint i = 0u; i < 4u; i++) word |= (code_of(staged[block * PITCH + 4u * quad + i] * factor) & 255u)
-                                                      << 8u * i;
-        words[quad] = has_codes ? word : 0u;
-        const int sum = dot_bytes(words[quad], 0x01010101u, 0);
-        low_sum += quad < 4u ? sum : 0, high_sum += quad < 4u ? 0 : sum;
+    ROLLED for (uint h = 0u; h < 2u; h++) {
+        uint words[4];
+        low_sum = high_sum, high_sum = 0;
+        UNROLL_ON_CARDS for (uint quad = 0u; quad < 4u; quad++) {
+            uint word = 0u;
+            UNROLL for (uint i = 0u; i < 4u; i++) word |=
+                (code_of(staged[block * PITCH + 16u * h + 4u * quad + i] * factor) & 255u) << 8u * i;
+            words[quad] = has_codes ? word : 0u;
+            high_sum = dot_bytes(words[quad], 0x01010101u, high_sum);
+        }
+        store_chunk(h == 0u ? first : second, WORDS4(words[0], words[1], words[2], words[3]));
     }
-    store_chunk(first, WORDS4(words[0], words[1], words[2], words[3]));
-    store_chunk(second, WORDS4(words[4], words[5], words[6], words[7]));
     return WORDS4(bits_of(scale), bits_of(scale * float(low_sum + high_sum)), uint(low_sum), uint(high_sum));
 }
 

@@ -1,5 +1,5 @@
 // The universal kernels' language, as GLSL. They use only what GLSL and CUDA C++ share, and the names defined here.
-// compiler.c forbids contracting any float operation. Constants: THREADS, FUSES, INTEGER_DOT and SOFTWARE.
+// spirv.c forbids contracting any float operation. Constants: THREADS, FUSES, INTEGER_DOT and SOFTWARE.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int32 : require
@@ -45,9 +45,19 @@ uvec4 load_chunk(uint64_t address) { return Chunk(address).value; }
 void store_word(uint64_t address, uint value) { Word(address).value = value; }
 void store_chunk(uint64_t address, uvec4 value) { Chunk(address).value = value; }
 
-// Barriers between grids order all, and there are no hints for the caches.
+// Weights that no other block reads are loaded as Aligned and Nontemporal, so that they leave the cache first.
+#ifdef READS_ONCE
+spirv_instruction(id = 61) uint op_load_word(spirv_by_reference uint at, spirv_literal int how, spirv_literal int unit);
+spirv_instruction(id = 61) uvec4 op_load_chunk(spirv_by_reference uvec4 at, spirv_literal int how, spirv_literal int unit);
+
+uint stream_word(uint64_t address) { return op_load_word(Word(address).value, 6, 4); }
+uvec4 stream_chunk(uint64_t address) { return op_load_chunk(Chunk(address).value, 6, 16); }
+#else
 #define stream_word load_word
 #define stream_chunk load_chunk
+#endif
+
+// Barriers between grids order all, and nothing can be fetched ahead.
 void prefetch(uint64_t address, uint bytes) {}
 void await_inputs() {}
 
