@@ -5,12 +5,12 @@ import json
 import random
 import statistics
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from .load import Body, load
 from .server import Server, serving
 
 # No reply reaches its end, so that every run has the same length.
@@ -50,9 +50,12 @@ class Run:
     options: argparse.Namespace
     engine_flags: list[str]
 
+    def request(self) -> Body:
+        prompt = random_ids(self.options.prompt)
+        return {"prompt": prompt, "max_tokens": self.options.generate, "ignore_eos": True, "temperature": 0}
+
     def reply(self, **body: Any) -> list[float]:
-        usual = {"prompt": random_ids(self.options.prompt), "max_tokens": self.options.generate, "ignore_eos": True}
-        return self.server.token_times(**usual | {"temperature": 0} | body)
+        return self.server.token_times(**self.request() | body)
 
     def bench_rate(self) -> float:
         options = self.options
@@ -67,13 +70,18 @@ class Run:
         return {"bench_decode_tok_s": bench, "decode_tok_s": served, "share_of_bench": served / bench}
 
     def clients(self, count: int) -> Figures:
-        """They all start at once. The rate counts the time of the prompts too."""
-        with ThreadPoolExecutor(count) as pool:
-            rounds = [list(pool.map(lambda _: self.reply(), range(count))) for _ in range(self.options.rounds)]
-        replies = [times for batch in rounds for times in batch]
-        seconds = min(max(times[-1] for times in batch) - min(times[0] for times in batch) for batch in rounds)
+        """Each sends a request a round. The rate is of output tokens, from the first request to the last token."""
+        names = ("steps_total", "step_rows_total", "step_seconds_total")
+        before = [self.server.metric(name) for name in names]
+        replies = load(
+            self.server.address, [[self.request() for _ in range(self.options.rounds)] for _ in range(count)]
+        )
+        steps, rows, busy = (self.server.metric(name) - old for name, old in zip(names, before, strict=True))
+        seconds = max(times[-1] for times in replies) - min(times[0] for times in replies)
         return {
-            "total_tok_s": count * self.options.generate / seconds,
+            "total_tok_s": sum(len(times) - 1 for times in replies) / seconds,
+            "rows_a_step": rows / steps,
+            "share_in_steps": busy / seconds,
             **spread("first_token", [times[1] - times[0] for times in replies]),
             **spread("between_tokens", [b - a for times in replies for a, b in pairwise(times[1:])]),
         }
@@ -96,12 +104,13 @@ class Run:
 
 def measure(run: Run) -> dict[str, Figures]:
     run.reply()
-    count = run.options.clients
-    alone, together = run.clients(1), run.clients(count)
-    figures = {
-        "1 client": run.one_client() | alone,
-        f"{count} clients": together | {"times_one_client": together["total_tok_s"] / alone["total_tok_s"]},
-    }
+    figures = {f"{count} clients": run.clients(count) for count in run.options.clients}
+    if run.options.only_clients:
+        return figures
+    alone = run.clients(1)
+    for together in figures.values():
+        together["times_one_client"] = together["total_tok_s"] / alone["total_tok_s"]
+    figures = {"1 client": run.one_client() | alone} | figures
     if run.options.prefix:
         figures["repeated prefix"] = run.prefix()
     if not run.options.no_schema:
@@ -115,14 +124,15 @@ def main() -> None:
     )
     parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), help="the program")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="as kerf takes it")
-    parser.add_argument("--clients", type=int, default=8, help="at once")
+    parser.add_argument("--clients", type=int, nargs="+", default=[8], help="at once; each number is timed")
+    parser.add_argument("--only-clients", action="store_true", help="time nothing else")
     parser.add_argument("--prompt", type=int, default=16, help="tokens a request")
     parser.add_argument("--generate", type=int, default=128, help="tokens a reply")
     parser.add_argument("--prefix", type=int, default=2000, help="tokens of the repeated prefix; 0 skips it")
     parser.add_argument("--no-schema", action="store_true", help="for a model with no tokenizer")
     parser.add_argument("--rounds", type=int, default=3, help="of each measurement")
     options, flags = parser.parse_known_args()
-    with serving(options.kerf, options.model, "--max-sequences", max(options.clients, 32), *flags) as server:
+    with serving(options.kerf, options.model, *flags) as server:
         figures = measure(Run(server, options, flags))
     print(
         json.dumps(

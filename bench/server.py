@@ -16,6 +16,15 @@ from typing import Any
 TIMEOUT_SECONDS = 600
 READY = "Listening on http://"
 TOKEN_IDS = re.compile(rb'"token_ids":\[([^\]]+)\]')
+STREAMED = {"stream": True, "return_token_ids": True}
+
+
+def count_tokens(line: bytes) -> int:
+    """In a line of a streamed text completion."""
+    if line.startswith(b'data: {"error"'):
+        raise RuntimeError(line.decode())
+    ids = TOKEN_IDS.search(line)
+    return len(ids[1].split(b",")) if ids else 0
 
 
 @dataclass(frozen=True)
@@ -43,12 +52,9 @@ class Server:
     def token_times(self, **body: Any) -> list[float]:
         """When a text completion was asked for, and then when each of its tokens came."""
         times = [time.perf_counter()]
-        with self.open("/v1/completions", body | {"stream": True, "return_token_ids": True}) as response:
+        with self.open("/v1/completions", body | STREAMED) as response:
             for line in response:
-                if line.startswith(b'data: {"error"'):
-                    raise RuntimeError(line.decode())
-                if ids := TOKEN_IDS.search(line):
-                    times += [time.perf_counter()] * len(ids[1].split(b","))
+                times += [time.perf_counter()] * count_tokens(line)
         return times
 
     def metric(self, name: str) -> float:

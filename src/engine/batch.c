@@ -156,7 +156,8 @@ static admission admit(kerf_scheduler *s, kerf_request *r) {
     return STARTED;
 }
 
-/* A request that finds no room holds up those behind it, or smaller ones could keep it out for ever. */
+/* A request that finds no room holds up those behind it, or smaller ones could keep it out for ever. In a full step,
+   a request can only make room for itself, and the first that need not ends the search. */
 static void fill_chunk(kerf_scheduler *s) {
     for (bool admits = true; s->batch.prompt_rows < s->chunk;) {
         kerf_request *r = has_rows_left(s) ? next_prompt(s) : NULL, *waiting = admits ? next_waiting(s) : NULL;
@@ -167,7 +168,7 @@ static void fill_chunk(kerf_scheduler *s) {
         } else {
             const admission result = admit(s, r);
             if (result == MUST_WAIT) pass_over(s, r->client);
-            admits = result != NO_ROOM;
+            admits = result == STARTED || (result == MUST_WAIT && has_rows_left(s));
         }
         if (r->rows && !s->batch.leader) s->batch.leader = r->client;
     }
@@ -196,11 +197,14 @@ void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows
     batch->rows += rows;
 }
 
-/* Prompts delay the next token of every request that decodes beside them. So they get about the usual chunk, and a row
-   more for each such request, which keeps a large batch supplied. The step then ends on a whole tile of a GPU. */
-static uint32_t most_rows_beside(uint32_t decoding) {
-    enum { TILE_ROWS = 256 };
-    return (KERF_USUAL_CHUNK + 2 * decoding) / TILE_ROWS * TILE_ROWS;
+/* Prompts delay the next token of every request that decodes beside them. So they get most of the usual chunk, and at
+   least a row for each request that could decode, which keeps a large batch supplied. A power of two fills the plan
+   that it takes, and so a GPU's last wave of tiles. */
+static uint32_t most_rows_beside_decoding(const kerf_scheduler *s) {
+    const uint32_t requests = KERF_MIN(s->count, s->kv.sequences);
+    uint32_t rows = KERF_USUAL_CHUNK;
+    while (rows < requests + KERF_MAX(requests, KERF_USUAL_CHUNK * 3 / 4)) rows *= 2;
+    return rows;
 }
 
 static bool has_deep(const kerf_scheduler *s) {
@@ -238,7 +242,7 @@ void kerf_batch_fill(kerf_scheduler *s) {
     const bool deep_waits = !is_queued && has_deep(s), is_deeps_turn = deep_waits && batch->owes_deep;
     batch->owes_deep = false;
     if ((batch->rows > 0 || deep_waits) && s->engine->executor->chose_chunk)
-        batch->most_rows = KERF_MIN(batch->most_rows, most_rows_beside(batch->rows));
+        batch->most_rows = KERF_MIN(batch->most_rows, most_rows_beside_decoding(s));
     if (!is_queued && !is_deeps_turn) fill_chunk(s);
     if (deep_waits) add_deep(s);
     kerf_lookahead_begin(s, is_queued, batch->owes_deep || is_anyone_left_out(s));

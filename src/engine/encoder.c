@@ -48,7 +48,8 @@ static kerf_status set_limits(kerf_encoder *self, kerf_error *err) {
     options->chunk = KERF_MAX(options->chunk, options->context);
     /* A GPU stands idle after each epilogue, so one should serve a whole step of short texts. */
     if (self->task->head.kind != KERF_HEAD_LOGITS)
-        executor->logit_rows = KERF_MIN(KERF_MAX(self->chunk / SHORT_TEXT, KERF_LOGIT_ROWS), KERF_LOGIT_ROW_LIMIT);
+        executor->logit_rows =
+            KERF_MIN(KERF_MAX(self->chunk / SHORT_TEXT, KERF_LOGIT_ROWS), KERF_WIDENING_LIMIT * KERF_LOGIT_ROWS);
     /* Only beside a GPU's steps does tokenizing take a noticeable time. */
     self->threads = executor->head->device->pool ? 1 : options->threads ? options->threads : kerf_host_threads();
     executor->modes = 1 << KERF_MODE_PREFILL;

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 #include <xxhash.h>
 
 #include "engine/adapters.h"
@@ -58,6 +59,7 @@ struct kerf_request {
     bool parked;   /* its reader is too far behind for it to get rows */
     bool is_held;  /* it came during an update or a pause, and waits for its end */
     bool sleeping; /* a thread waits on `wake` */
+    bool is_due;   /* that thread has an event to read, and is in the scheduler's `due` */
     bool done;
     uint32_t ready;               /* tokens before this one have their events */
     uint32_t taken;               /* `read`, as the scheduler last saw it */
@@ -65,6 +67,7 @@ struct kerf_request {
     uint32_t cached_tokens;
     uint64_t submitted_ns, admitted_ns, first_token_ns, done_ns;
     pthread_cond_t wake;
+    TAILQ_ENTRY(kerf_request) due_link;
 
     /* Owned by the thread that reads its events. */
     uint32_t read; /* the token of the next event */

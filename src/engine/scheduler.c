@@ -54,6 +54,7 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
     kerf_scheduler *s = calloc(1, sizeof *s);
     if (!s) return kerf_fail_memory(err);
     s->engine = engine;
+    TAILQ_INIT(&s->due);
     pthread_mutex_init(&s->lock, NULL);
     pthread_mutex_init(&s->stops.lock, NULL);
     pthread_cond_init(&s->stepped, NULL);
@@ -156,7 +157,24 @@ static void commit(kerf_scheduler *s, kerf_request *r, uint32_t rows, uint64_t n
         if (!r->first_token_ns) r->first_token_ns = now;
     }
     r->ready = ready;
-    pthread_cond_signal(&r->wake);
+    if (!r->sleeping || r->is_due) return;
+    r->is_due = true;
+    TAILQ_INSERT_TAIL(&s->due, r, due_link);
+}
+
+static void clear_due(kerf_scheduler *s, kerf_request *r) {
+    if (r->is_due) TAILQ_REMOVE(&s->due, r, due_link);
+    r->is_due = false;
+}
+
+/* Waking a thread takes microseconds, and a step may have a thousand readers. So the driver wakes two, and each thread
+   that wakes two more, while the device is already running the next step. */
+static void wake_due(kerf_scheduler *s) {
+    for (int i = 0; i < 2 && !TAILQ_EMPTY(&s->due); i++) {
+        kerf_request *r = TAILQ_FIRST(&s->due);
+        clear_due(s, r);
+        pthread_cond_signal(&r->wake);
+    }
 }
 
 /* One step. The lock is let go only while the batch runs, so a caller that loops stays the driver. */
@@ -182,6 +200,7 @@ static void drive(kerf_scheduler *s) {
     s->stats.step_ns += now - start;
     kerf_executor_count_issued(&s->stats, s->engine->executor);
     sweep(s);
+    wake_due(s);
     if (s->holds) pthread_cond_signal(&s->stepped);
 }
 
@@ -195,6 +214,8 @@ static void sleep_until(kerf_scheduler *s, kerf_request *request, uint64_t deadl
     kerf_cond_wait_until(&request->wake, &s->lock, deadline_ns);
     s->sleepers--;
     request->sleeping = false;
+    clear_due(s, request);
+    wake_due(s);
 }
 
 /* Each thread that leaves while nobody drives wakes one sleeper, which then drives or leaves in its turn. */

@@ -70,11 +70,12 @@ struct kerf_scheduler {
     kerf_client *clients; /* as many as `capacity`, of which `client_count` have been used */
     uint32_t client_count;
     uint64_t turns;
-    bool driven;            /* some thread is running a step */
-    uint32_t sleepers;      /* threads that wait for it */
-    bool holds;             /* new requests are held, and no other is parked */
-    pthread_cond_t stepped; /* for the thread that waits for the others to end */
-    kerf_error fault;       /* a device's failure, after which no step runs */
+    bool driven;                    /* some thread is running a step */
+    uint32_t sleepers;              /* threads that wait for it */
+    TAILQ_HEAD(, kerf_request) due; /* requests whose threads are yet to be woken for an event */
+    bool holds;                     /* new requests are held, and no other is parked */
+    pthread_cond_t stepped;         /* for the thread that waits for the others to end */
+    kerf_error fault;               /* a device's failure, after which no step runs */
     kerf_engine_stats stats;
 };
 

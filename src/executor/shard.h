@@ -12,7 +12,7 @@ enum {
     KERF_GUEST_LIMIT = 2,
     KERF_LOGIT_ROWS = 32, /* the rows whose logits exist at once, unless steps are widened */
     KERF_WIDENING_LIMIT = 8,
-    KERF_LOGIT_ROW_LIMIT = KERF_WIDENING_LIMIT * KERF_LOGIT_ROWS,
+    KERF_LOGIT_ROW_LIMIT = 1024,
     KERF_VERIFY_ROWS = 128, /* the most rows of a step that carries drafts */
 };
 

@@ -289,18 +289,26 @@ kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_ex
 }
 
 /* A CUDA card needs thousands of rows to reach its speed, so steps on such cards are widened as far as a small share of
-   their spare memory allows. A Vulkan driver may not wait for so long a step. */
-static void widen_steps(kerf_executor *executor) {
-    enum { SPARE_SHARE = 8 };
+   their spare memory allows. They need hundreds of sequences too, and get one for each SEQUENCE_BYTES and four slots,
+   since slots may take half of that memory and a sequence holds two. A Vulkan driver may not wait for so long a step.
+ */
+static void widen_steps(kerf_executor *executor, bool chooses_sequences) {
+    enum { SPARE_SHARE = 8, SEQUENCE_BYTES = 48 << 20 };
     const uint64_t scratch = kerf_scratch_bound(&executor->graph);
-    uint32_t times = KERF_WIDENING_LIMIT;
+    uint32_t times = KERF_WIDENING_LIMIT, sequences = KERF_SEQUENCE_LIMIT;
     KERF_EACH_SHARD(shard, executor) {
         const bool is_cuda = shard->device->identity.backend == KERF_BACKEND_CUDA;
         while (times > 1 && (!is_cuda || times * scratch > shard->spare_bytes / SPARE_SHARE)) times /= 2;
+        const uint64_t each =
+            is_cuda ? SEQUENCE_BYTES + 4 * kerf_device_slot_bytes(shard->device, &executor->graph) : UINT64_MAX;
+        while (sequences > shard->spare_bytes / each) sequences /= 2;
     }
+    const uint32_t logit_rows = KERF_MAX(times * KERF_LOGIT_ROWS, times > 1 ? sequences : 0);
     kerf_engine_options *options = &executor->options;
     if (executor->chose_chunk) options->chunk = times * KERF_USUAL_CHUNK;
-    executor->logit_rows = KERF_MIN(KERF_MAX(options->max_sequences, KERF_LOGIT_ROWS), times * KERF_LOGIT_ROWS);
+    if (chooses_sequences && times > 1) options->max_sequences = KERF_MAX(options->max_sequences, sequences);
+    executor->logit_rows =
+        KERF_MIN(KERF_MAX(options->max_sequences, KERF_LOGIT_ROWS), KERF_MIN(logit_rows, KERF_LOGIT_ROW_LIMIT));
 }
 
 kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_options *options,
@@ -309,7 +317,7 @@ kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_optio
     const kerf_status status = place_on(executor, &list, options, observer, err);
     kerf_device_list_close(&list);
     KERF_TRY(status);
-    widen_steps(executor);
+    widen_steps(executor, !options->max_sequences && !options->chunk);
     for (uint32_t i = 0; i < executor->shard_count; i++) {
         kerf_graph part;
         KERF_TRY(kerf_executor_part(&part, &executor->arena, executor, &executor->graph, &executor->shards[i], err));

@@ -187,7 +187,7 @@ static kerf_status place(kerf_draft_model *self, const kerf_executor *target, ke
     const kerf_shard *home = target->shards;
     while (home != target->head && home->device->identity.backend == KERF_BACKEND_CPU) home++;
     const uint64_t kv_bytes = home->memory_bytes / DRAFTER_MEMORY_SHARE;
-    options.device = home->share.name;
+    options.device = home->share.name, options.max_sequences = target->options.max_sequences;
     options.gpu_layers = options.cpu_experts = options.hot_experts = options.arithmetic = options.split = NULL;
     if (!target->may_use_cpu || home->device->identity.backend == KERF_BACKEND_CPU)
         return open_on(self, options, target->setup, kv_bytes, err);

@@ -191,6 +191,26 @@ TEST(the_default_chunk_follows_memory_and_load) {
     assert_int_equal(count_prefill_steps(0, false), 8);
 }
 
+static uint32_t default_sequences(kerf_engine_options options) {
+    options.flags = KERF_ENGINE_PLAN_ONLY;
+    kerf_engine *engine = open_with(model, options);
+    const uint32_t sequences = engine->info.max_sequences;
+    kerf_engine_free(engine);
+    return sequences;
+}
+
+TEST(the_default_sequences_follow_memory) {
+    plug(1, 81000, 0);
+    assert_int_equal(default_sequences((kerf_engine_options){0}), 1024);
+    assert_int_equal(default_sequences((kerf_engine_options){.max_sequences = 5}), 5);
+    assert_int_equal(default_sequences((kerf_engine_options){.chunk = 64}), 32);
+    assert_int_equal(default_sequences((kerf_engine_options){.device = "cpu"}), 32);
+    plug(1, 20000, 0);
+    assert_int_equal(default_sequences((kerf_engine_options){0}), 256);
+    plug(1, 81000, 78500);
+    assert_int_equal(default_sequences((kerf_engine_options){0}), 32);
+}
+
 TEST(a_large_batch_reads_the_head_once) {
     enum { SEQUENCES = 100 };
     plug(1, 81000, 0);
@@ -431,6 +451,7 @@ int main(void) {
         cmocka_unit_test(the_default_pool_leaves_room_for_adapters_that_may_come),
         cmocka_unit_test(the_pool_gives_way_to_the_adapters_of_the_start),
         cmocka_unit_test(the_default_chunk_follows_memory_and_load),
+        cmocka_unit_test(the_default_sequences_follow_memory),
         cmocka_unit_test(a_large_batch_reads_the_head_once),
         cmocka_unit_test(only_a_skewed_batch_gets_more_blocks),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
