@@ -34,6 +34,7 @@ typedef struct kerf_weight {
     bool is_constant;          /* a vector with no tensor, whose every value is `addend` */
     bool is_gain;              /* of a norm: its random values lie around 1, not 0 */
     bool sensitive;            /* never quantized at load */
+    bool has_block_scales;     /* if FP8: its file has several scales a row, and so expects that of its inputs too */
 
     /* If `groups` is not 0, the stored rows (of each expert) are that many groups, each with parts of these sizes. Rows
        are then counted as if all first parts came first, then all second parts, and so on. */

@@ -42,6 +42,7 @@ uint64_t kerf_graph_digest(const kerf_graph *graph) {
             absorb(&digest, kerf_dtypes[weight->type].gguf_id);
             absorb(&digest, weight->rows);
             if (weight->is_constant) absorb(&digest, weight->addend);
+            if (weight->type == KERF_FP8 && weight->has_block_scales) absorb(&digest, weight->cols);
         }
         for (kerf_param param = 0; param < KERF_PARAM_COUNT; param++) {
             const double value = kerf_param_value(&node->params, param);

@@ -15,7 +15,7 @@ static kerf_status take_types(kerf_graph *graph, kerf_arena *arena, const kerf_g
         if (weight->type != old->type && (kerf_dtype_is_quantized(weight->type) || !kerf_dtype_can_encode(old->type)))
             return kerf_fail(err, KERF_E_FORMAT, "%s is %s, and the loaded model has %s", weight->name,
                              kerf_dtypes[weight->type].name, kerf_dtypes[old->type].name);
-        weight->type = old->type;
+        weight->type = old->type, weight->has_block_scales = old->has_block_scales;
     }
     graph->weights = weights;
     return KERF_OK;

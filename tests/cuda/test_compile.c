@@ -92,12 +92,14 @@ static void ask_for_rarer_forms(offline *o) {
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "prefill_wgmma");
 }
 
-/* Rows that a block holds, rows that blocks share, and a scale for each 32 columns. */
+/* Rows that a block holds, rows that a norm rounds, rows that blocks share, and a scale for each 32 columns. */
 static void ask_for_fp8(offline *o) {
     offline_read(o, llama, "fp8");
     offline_bind(o, KERF_EPILOGUE, KERF_MODE_DECODE, 1, true, NULL);
     if (((kerf_cuda *)o->device)->hopper)
         offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, 256, true, "e4m3_w8_t256_paired");
+    for (uint32_t i = 0; i < o->graph.weight_count; i++) ((kerf_weight *)o->graph.weights)[i].has_block_scales = true;
+    offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, 32, true, NULL);
     offline_read(o, llama, "fp8_g32");
     offline_bind(o, KERF_EPILOGUE, KERF_MODE_DECODE, 1, true, NULL);
 }

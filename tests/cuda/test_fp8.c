@@ -10,6 +10,7 @@ typedef struct {
     uint32_t chunks[8];
     bool tries_siblings;
     bool has_bf16_gates; /* a gated delta rule's a and b, as in Qwen's files */
+    bool has_block_scales;
 } model_case;
 
 static const model_case cases[] = {
@@ -26,6 +27,19 @@ static const model_case cases[] = {
      {ROWS, 1, 3, 13, 60},
      .tries_siblings = true},
     {"experts", {"qwen3_moe", .hidden = 256, .ffn = 128, .head_dim = 32}, .chunks = {ROWS, 1, 3, 29}},
+    {"small-blocks",
+     {.layers = 1, .hidden = 256, .ffn = 384, .heads = 2, .head_dim = 64},
+     {ROWS, 1, 3, 29},
+     .has_block_scales = true},
+    {"blocks",
+     {.layers = 1, .hidden = 1024, .ffn = 4736, .heads = 8, .head_dim = 128},
+     {ROWS, 1, 8, 13, 60},
+     .tries_siblings = true,
+     .has_block_scales = true},
+    {"experts-blocks",
+     {"qwen3_moe", .layers = 1, .hidden = 256, .ffn = 256, .head_dim = 32},
+     {ROWS, 1, 3, 29},
+     .has_block_scales = true},
 };
 
 static fixture fixtures[KERF_COUNT(cases)];
@@ -41,6 +55,8 @@ static fixture *fixture_of(const model_case *c) {
          node++)
         if (c->has_bf16_gates && (strcmp(node->role, "a") == 0 || strcmp(node->role, "b") == 0))
             ((kerf_weight *)r->graph->weights)[node->weights[0]].type = KERF_BF16;
+    for (uint32_t i = 0; i < r->graph->weight_count; i++)
+        ((kerf_weight *)r->graph->weights)[i].has_block_scales = c->has_block_scales;
     r->varies_experts_alone = tiny.experts > 0;
     load_fixture(r);
     size_t count = 0;
@@ -84,7 +100,8 @@ static double distance_from_contract(fixture *r, uint32_t index, uint32_t row) {
     float *x = read_row(r, node->inputs[0], row), *weights = KERF_ARENA_NEW(&r->arena, float, matrix->cols);
     const float *route = matrix->experts ? read_row(r, node->inputs[1], row) : NULL;
     const bool rounds = ((kerf_cuda *)r->device)->hopper && matrix->type == KERF_FP8;
-    for (uint32_t i = 0; i < inputs && rounds; i++) round_to_e4m3(x + (size_t)i * matrix->cols, matrix->cols);
+    const uint32_t run = matrix->has_block_scales ? 128 : matrix->cols;
+    for (uint32_t i = 0; i < inputs * matrix->cols && rounds; i += run) round_to_e4m3(x + i, run);
     if (node->weight_count > 1)
         assert_ok(kerf_weight_read(expected, &r->graph->weights[node->weights[1]], 0, node->width, &err));
     for (uint32_t i = 0; i < node->width; i++) {

@@ -1,6 +1,7 @@
 """FP8 matmuls beside PyTorch's scaled matmul: how far each is from float32 on the same weights."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ from harness import BUILD, Program
 from tiny_models import stored_tensors
 
 BLOCK, VOCABULARY = 128, 1024
+# In a whole model the two sides' inputs round to other codes, so the ratio of their errors varies from text to
+# text, by about a third of the difference that is to be judged.
+TEXTS = 16
+FEW_KERNELS = ("--device", "cuda", "--context", 512, "--chunk", 32, "--draft", "none")  # Every chunk has the same bits.
 SETTINGS = {
     "tensor": {"quant_method": "fp8"},
     "channel": {"quant_method": "fbgemm_fp8"},
@@ -35,11 +40,11 @@ def quantize(matrix: Any, rows: int, columns: int) -> tuple[Any, Any, Any]:
     return codes.reshape(matrix.shape), scales[:, 0, :, 0].contiguous(), (codes.float() * scales).reshape(matrix.shape)
 
 
-def scaled_matmul(x: Any, codes: Any, scales: Any, kind: str, by_block: bool) -> Any:
-    """The input has a scale for each row, or if `by_block` for each block of it."""
-    x_codes, x_scales, _ = quantize(x[0].bfloat16(), 1, BLOCK if by_block else x.shape[-1])
+def scaled_matmul(x: Any, codes: Any, scales: Any, kind: str) -> Any:
+    """The input has a scale for each row, or beside block scales for each block of it."""
+    x_codes, x_scales, _ = quantize(x[0].bfloat16(), 1, BLOCK if kind == "block" else x.shape[-1])
     if kind == "block":
-        x_scales = x_scales.expand(-1, x.shape[-1] // BLOCK).T.contiguous().T
+        x_scales = x_scales.T.contiguous().T
     else:
         scales = scales.expand(len(codes), 1).contiguous()
     return torch._scaled_mm(x_codes, codes.T, x_scales, scales.T, out_dtype=torch.bfloat16)[None]
@@ -61,27 +66,38 @@ def compare(kerf: Program, folder: Path, name: str, kind: str, is_whole: bool) -
             module.weight.copy_(values)
             weights[f"{key}.weight"] = codes.cpu()
             weights[f"{key}.weight_scale{'_inv' * (kind == 'block')}"] = scales.cpu()
-            by_block = is_whole and kind == "block"
-            forwards[module] = partial(scaled_matmul, codes=codes, scales=scales, kind=kind, by_block=by_block)
+            forwards[module] = partial(scaled_matmul, codes=codes, scales=scales, kind=kind)
     save_file(weights, folder / "quantized", {"format": "pt"})
     (folder / "quantized").replace(folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config | {"quantization_config": SETTINGS[kind]}))
 
-    ids = list(range(POSITIONS))
-    expected = model(torch.tensor([ids], device="cuda")).logits[0].cpu().numpy()
+    others = np.random.default_rng(0).integers(VOCABULARY, size=(TEXTS - 1 if is_whole else 0, POSITIONS))
+    texts = [list(range(POSITIONS)), *others.tolist()]
+
+    def logits_of(ids: list[int]) -> Any:
+        return model(torch.tensor([ids], device="cuda")).logits[0].float().cpu().numpy()
+
+    expected = [logits_of(ids) for ids in texts]
     for _, parameter in stored_tensors(model) if is_whole else ():
         parameter.data = parameter.data.bfloat16()
     for module, forward in forwards.items():
         module.forward = forward
-    theirs = errors(model(torch.tensor([ids], device="cuda")).logits[0].float().cpu().numpy(), expected).mean()
+    theirs = np.array([errors(logits_of(ids), right).mean() for ids, right in zip(texts, expected, strict=True)])
+
+    def our_error(i: int) -> float:
+        file = folder / f"logits{i}"
+        kerf("score", folder, "--ids", "--logits", file, *FEW_KERNELS, stdin=json.dumps(texts[i]))
+        return float(errors(np.fromfile(file, np.float32).reshape(POSITIONS, VOCABULARY), expected[i]).mean())
 
     assert "/e4m3_" in kerf("plan", folder, "--device", "cuda", "--json")
-    file = folder / "logits"
-    kerf("score", folder, "--ids", "--logits", file, "--device", "cuda", stdin=json.dumps(ids))
-    ours = errors(np.fromfile(file, np.float32).reshape(POSITIONS, VOCABULARY), expected).mean()
-    print(f"{name}, {kind} scales, {'all layers' if is_whole else 'one matmul'}: kerf {ours:.6f}, PyTorch {theirs:.6f}")
-    assert np.isfinite(ours)
-    return float(ours / theirs)
+    with ThreadPoolExecutor(2) as pool:  # The first run compiles the kernels.
+        ours = np.array([our_error(0), *pool.map(our_error, range(1, len(texts)))])
+    print(
+        f"{name}, {kind} scales, {'all layers' if is_whole else 'one matmul'}: kerf {ours.mean():.6f}, "
+        f"PyTorch {theirs.mean():.6f}; by text, the ratios are {(ours / theirs).round(3).tolist()}"
+    )
+    assert np.isfinite(ours).all()
+    return float(ours.mean() / theirs.mean())
 
 
 on_hopper = pytest.mark.skipif(torch.cuda.get_device_capability() != (9, 0), reason="only Hopper rounds inputs to FP8")
@@ -94,27 +110,10 @@ def test_a_matmul_is_as_near_as_pytorchs(kerf: Program, tmp_path: Path, name: st
     assert compare(kerf, tmp_path, name, kind, is_whole=False) <= 1
 
 
-class Miss(AssertionError):
-    """kerf's error is larger than PyTorch's. No other failure is expected."""
-
-
-def missed(kind: str, reason: str) -> Any:
-    return pytest.param(kind, marks=pytest.mark.xfail(reason=reason, raises=Miss, strict=True))
-
-
 @on_hopper
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "tensor",
-        missed("channel", "0.3% further: the scales are alike, but the two sides' inputs round to other codes"),
-        missed("block", "1.8% further: an input has one scale for each row, and PyTorch's one for each 128 columns"),
-    ],
-)
+@pytest.mark.parametrize("kind", SETTINGS)
 def test_a_model_is_as_near_as_pytorchs(kerf: Program, tmp_path: Path, kind: str) -> None:
-    ratio = compare(kerf, tmp_path, "qwen3-0.6b", kind, is_whole=True)
-    if not ratio <= 1:
-        raise Miss(f"kerf's error is {ratio:.4f} times PyTorch's")
+    assert compare(kerf, tmp_path, "qwen3-0.6b", kind, is_whole=True) <= 1
 
 
 @pytest.mark.parametrize("name", ["qwen3-0.6b", "qwen3_moe-30b-a3b"])

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "checkpoint/packed/packing.h"
 #include "circuit/builder/builder.h"
 
 /* The mixes that random weights may take, as published files hold them. */
@@ -122,5 +123,8 @@ kerf_status kerf_choose_weight_types(kerf_builder *b) {
         for (uint32_t i = 0; i < b->tensors.weight_count; i++)
             if (b->tensors.weights[i].use != KERF_WEIGHT_VECTOR) b->tensors.weights[i].type = type;
     }
+    for (kerf_weight *w = b->tensors.weights; w < b->tensors.weights + b->tensors.weight_count; w++)
+        w->has_block_scales = w->type == KERF_FP8 && w->tensor && w->tensor->packing &&
+                              w->tensor->packing->group[1] < w->tensor->dims[w->tensor->rank - 1];
     return b->options->quant ? convert(b) : KERF_OK;
 }

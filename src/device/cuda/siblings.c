@@ -124,7 +124,8 @@ static const kerf_cuda_variant convolutions[] = {{"channels", KERF_CUDA_CONVOLVE
 static const kerf_cuda_variant scans[] = {
     {"scan_c1", KERF_CUDA_SCAN, .columns = 1},
     {"scan_c2", KERF_CUDA_SCAN, .columns = 2},
-    {"scan_c4", KERF_CUDA_SCAN, .is_reference = true, .columns = 4},
+    {"scan_c4", KERF_CUDA_SCAN, .columns = 4},
+    {"scan_plain", KERF_CUDA_SCAN, .is_reference = true, .columns = 4},
 };
 
 typedef struct {
@@ -180,6 +181,7 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
     if (v->form == KERF_CUDA_EXPERT_ROW) return cuda->hopper || v->ring_kib <= PORTABLE_RING_KIB;
     if (v->form == KERF_CUDA_ROWS) return KERF_KV_TYPES >> p->dtype & 1;
+    if (v->form == KERF_CUDA_SCAN && v->columns > 2 && !v->is_reference && p->rows <= 32) return false;
     if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
     if (v->form == KERF_CUDA_ATTEND_WGMMA && (!cuda->hopper || (p->k != 64 && p->k != 128 && p->k != 256)))
         return false;
@@ -235,7 +237,7 @@ static double e4m3_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double memory =
         p->n / 16.0 * steps * tile_bytes / KERF_MIN(memory_bytes_a_ns, (double)items * core_bytes_a_ns);
     return KERF_MAX(compute, memory * (1 + v->warps / 100.0)) + compute / 16 +
-           (strcmp(p->op, "qkv_cache") == 0 ? 3 * store : 0);
+           (strcmp(p->op, "qkv_cache") == 0 && v->tokens < 128 ? 3 * store : 0);
 }
 
 /* An expert's last tile is half empty on average. Sorting takes a while, and then each expert is read once. */
@@ -258,7 +260,7 @@ static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
 static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
     const uint32_t others = strcmp(p->op, "gated_delta") == 0 ? 4096 : 2048;
     const size_t blocks = kerf_div_up(p->n > 4096 ? p->n - others : p->n * 2048 / others, 16 * v->columns);
-    return 100 + (double)kerf_div_up(blocks, CORES) * (150 + 23.0 * v->columns * v->columns);
+    return 100 + (double)kerf_div_up(blocks, CORES) * (130 + 30.0 * v->columns + 14.0 * v->columns * v->columns);
 }
 
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {

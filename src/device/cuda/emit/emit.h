@@ -76,7 +76,7 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
 /* Appends the C++ type by which the variant reads a matrix of this type. */
 void kerf_cuda_print_panel(kerf_cuda_emission *e, kerf_dtype type);
 
-/* Fails if only some of the group's matrices are FP8. */
+/* Fails if only some of the group's matrices are FP8, or have block scales. */
 kerf_status kerf_cuda_check_fp8(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 
 /* The blocks of a variant that `is_e4m3` may hold a few rounded rows after their ring, in so many bytes. Defining E4M3
@@ -84,6 +84,12 @@ kerf_status kerf_cuda_check_fp8(const kerf_plan *plan, const kerf_group *group, 
 enum { KERF_CUDA_E4M3_HELD_LIMIT = 8 };
 uint32_t kerf_cuda_e4m3_held_bytes(const kerf_cuda_emission *e);
 void kerf_cuda_define_e4m3(kerf_cuda_emission *e);
+
+/* Whether a node's place in the arena has its E4M3 codes and then their scale, in place of its bf16 values. */
+bool kerf_cuda_has_codes(const kerf_cuda_emission *e, uint32_t node);
+
+/* The bytes of the tokens' scales that a stage has for each of its units; mostly 0. */
+uint32_t kerf_cuda_e4m3_scale_bytes(const kerf_cuda_emission *e);
 
 static inline const kerf_weight *kerf_cuda_weight_of(const kerf_cuda_emission *e, const kerf_node *node) {
     return &e->plan->graph->weights[node->weights[0]];

@@ -9,6 +9,7 @@ enum {
     LEAST_STAGES = 3,
     STAGE_LIMIT = KERF_CUDA_BARRIER_BYTES / 16,
     SWIZZLE_BYTES = 1024,
+    STAGING_BYTES = 32 * 68 * 4, /* of four warps */
     LINE_BYTES = 2 * KERF_CUDA_UNIT
 };
 
@@ -23,16 +24,25 @@ static uint32_t largest_panel(const kerf_cuda_emission *e, uint32_t units) {
     return (uint32_t)bytes;
 }
 
-/* Rows that are held lie behind the barriers, and take their room from a large ring. */
+/* For kernels/staged_outputs.cuh. */
+static uint32_t staging_bytes(const kerf_cuda_emission *e) {
+    const kerf_cuda_variant *v = e->variant;
+    const bool stages = v->form == KERF_CUDA_WGMMA && v->tokens >= 128 && e->chains.items->source->op == KERF_OP_LINEAR;
+    return stages ? v->warps / 4 * STAGING_BYTES : 0;
+}
+
+/* Rows that are held, or staged outputs, lie behind the barriers, and take their room from a large ring. */
 static void size_stage(kerf_cuda_ring *r, const kerf_cuda_emission *e) {
     const kerf_cuda_variant *v = e->variant;
     r->panel_bytes = largest_panel(e, (v->is_e4m3 ? 2 : 1) * r->stage_units);
     const uint32_t held = v->is_e4m3 ? kerf_cuda_e4m3_held_bytes(e) : e->held_rows * r->units * LINE_BYTES;
+    const uint32_t scale_bytes = r->stage_units * kerf_cuda_e4m3_scale_bytes(e);
     r->stage_bytes = (uint32_t)(kerf_round_up(held ? 0 : r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
-                                kerf_round_up(2 * v->warps * r->panel_bytes, SWIZZLE_BYTES));
+                                kerf_round_up(2 * v->warps * r->panel_bytes + scale_bytes, SWIZZLE_BYTES));
+    const uint32_t behind = held + staging_bytes(e);
     r->stages =
-        KERF_MIN((v->ring_kib * 1024 - (v->is_reference && e->held_rows ? 0 : held)) / r->stage_bytes, STAGE_LIMIT);
-    r->shared_bytes = r->stages * r->stage_bytes + KERF_CUDA_BARRIER_BYTES + held;
+        KERF_MIN((v->ring_kib * 1024 - (v->is_reference && e->held_rows ? 0 : behind)) / r->stage_bytes, STAGE_LIMIT);
+    r->shared_bytes = r->stages * r->stage_bytes + KERF_CUDA_BARRIER_BYTES + behind;
 }
 
 /* The largest stages that divide the columns, and of which enough fit. A stage's loop is unrolled, and is fastest if
@@ -116,8 +126,9 @@ static void print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
 /* The input as the copy engine sees it: [unit][token][column]. */
 static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, kerf_error *err) {
     const kerf_cuda_args *args = &e->launch->args;
-    const kerf_cuda_rows in =
-        e->variant->is_e4m3 ? (kerf_cuda_rows){args->codes, (uint64_t)r->units * LINE_BYTES} : args->chains[0].in;
+    const kerf_cuda_rows in = e->variant->is_e4m3 && !kerf_cuda_has_codes(e, e->chains.items->input)
+                                  ? (kerf_cuda_rows){args->codes, (uint64_t)r->units * LINE_BYTES}
+                                  : args->chains[0].in;
     const uint64_t sizes[] = {KERF_CUDA_UNIT, e->plan->max_rows, r->units}, strides[] = {in.stride, LINE_BYTES};
     const unsigned box[] = {KERF_CUDA_UNIT, e->variant->tokens, r->stage_units}, steps[] = {1, 1, 1};
     alignas(64) uint64_t map[KERF_COUNT(e->launch->tensor_map)];
@@ -149,6 +160,7 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     e->held_rows = e->prologue.count > 0;
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first));
     kerf_cuda_define_adapted(e);
+    kerf_buffer_printf(&e->constants, "#define STAGING_BYTES %u\n", staging_bytes(e));
     if (e->held_rows) kerf_cuda_print_held_row(e);
     e->launch->threads =
         KERF_MAX(v->warps * 32, e->held_rows * KERF_CUDA_PROLOGUE_THREADS) + (v->tokens > 128 ? 4 : 1) * 32;

@@ -128,6 +128,10 @@ static void print_links(kerf_cuda_emission *e, const kerf_chains *chains, uint32
 }
 
 static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
+    if (kerf_cuda_has_codes(e, e->group->nodes[e->group->node_count - 1])) {
+        e->chains.items[e->chains.count - 1].is_stored = false;
+        kerf_buffer_printf(&e->constants, "#define CODED_CHAIN %u\n", e->chains.count - 1);
+    }
     print_links(e, &e->chains, 0);
     const row_shape s = shape_of(e->plan->graph, &e->chains);
     e->launch->threads = s.teams * s.threads;

@@ -1,12 +1,15 @@
-// Rounds a matmul's bf16 input to E4M3, each row under one scale that takes its largest magnitude to 448. The warps
-// that multiply do it as the launch starts, so no launch before needs to see a whole row.
-// With HELD_ROWS, each block rounds all the rows, and holds them after its ring as [16 columns][row]. Without, the
-// blocks share the rows out, and all wait until the launch's scratch memory has them.
+// Rounds a matmul's bf16 input to E4M3. Each row, or with BLOCK_SCALES each 128 columns of it, has a scale that takes
+// its largest magnitude to 448. The warps that multiply do it as the launch starts, so no launch before needs to see a
+// whole row.
+// With HELD_ROWS, each block rounds all the rows, and holds them after its ring as [16 columns][row], and then their
+// scales. Without, the blocks share the rows out, and all wait until the launch's scratch memory has them.
 // If there is a HELD_WIDTH, held_row.cuh has left the input where the codes go.
+// If IS_ROUNDED, the norm before has left the codes in the input's place.
 // A row of the step may have ROW_INPUTS inputs, one for each chosen expert. Each is a row of its own here.
-// Constants: those of the ring; HELD_ROWS, or 0; ROW_INPUTS; and ROUNDING_TEAMS, 1 or WARPS, of which each has
-// ROWS_AT_ONCE in registers.
+// Constants: those of the ring; HELD_ROWS, or 0; BLOCK_SCALES; IS_ROUNDED; ROW_INPUTS; and ROUNDING_TEAMS, 1 or WARPS,
+// of which each has ROWS_AT_ONCE in registers.
 #pragma once
+#include "e4m3_codes.cuh"
 #include "ring.cuh"
 
 constexpr int BLOCK_COLUMNS = 2 * UNIT, INPUT_COLUMNS = UNITS * BLOCK_COLUMNS, ROW_PIECES = INPUT_COLUMNS / 16;
@@ -16,9 +19,19 @@ constexpr int BATCH_ROWS = ROUNDING_TEAMS * ROWS_AT_ONCE;
 struct RoundingState {
     u64 is_ready; // a barrier
     u32 tickets[2], largest[2][ROWS_AT_ONCE][WARPS];
-    alignas(16) float scales[HELD_ROWS ? 1 : WARPS][round_up(TOKENS, 8)];
+    alignas(16) float scales[HELD_ROWS || BLOCK_SCALES ? 1 : WARPS][round_up(TOKENS, 8)]; // of whole rows
 };
 __shared__ RoundingState rounding;
+
+constexpr int HELD_SCALES_AT = HELD_AT + HELD_ROWS * INPUT_COLUMNS; // block scales, as [unit][row]
+
+// In the scratch memory, a unit's block scales lie together for so many rows that a tile's are one run.
+constexpr int SCALED_ROWS = 256;
+
+INLINE u64 scale_address(const kerf_cuda_args &args, u32 row, u32 unit) {
+    const u32 index = BLOCK_SCALES ? (row / SCALED_ROWS * UNITS + unit) * SCALED_ROWS + row % SCALED_ROWS : row;
+    return args.code_scales + index * sizeof(float);
+}
 
 INLINE void await_rounders() { await_threads<3, ROUNDERS>(); }
 
@@ -47,39 +60,49 @@ struct Unrounded {
         }
     }
 
-    // Magnitudes are ordered as their bits are, and NaN's are the highest.
+    // Of some of this thread's pieces.
+    INLINE u32 own_largest(int r, int first_piece, int count) const {
+        u32 two = 0;
+        UNROLL for (int i = 8 * first_piece; i < 8 * (first_piece + count); i++) {
+            asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(pairs[r][i / 8][i % 8] & 0x7fff7fff));
+        }
+        return max(two << 16, two & 0xffff0000);
+    }
+
     INLINE void measure() const {
-        UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
-            u32 two = 0;
-            UNROLL for (int i = 0; i < 8 * EACH; i++) {
-                asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(pairs[r][i / 8][i % 8] & 0x7fff7fff));
-            }
-            const u32 most = __reduce_max_sync(~0U, max(two << 16, two & 0xffff0000));
+        UNROLL for (int r = 0; r < ROWS_AT_ONCE && !BLOCK_SCALES; r++) {
+            const u32 most = __reduce_max_sync(~0U, own_largest(r, 0, EACH));
             if (threadIdx.x % 32 == 0) rounding.largest[turn][r][threadIdx.x / 32] = most;
         }
     }
 
-    static INLINE u32 two_codes(u32 low, u32 high, float factor) {
-        u16 codes;
-        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
-            : "=h"(codes)
-            : "f"(__uint_as_float(high) * factor), "f"(__uint_as_float(low) * factor));
-        return codes;
-    }
-
-    // The columns of a piece take the order of the weights' (see ../packing.h). A row that is not finite gets a scale
-    // that is not.
-    template <class Put> INLINE void round(float *scales, Put put) const {
-        constexpr u32 LEAST_LARGEST = (127 - 100) << 23;
-        UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
-            if (first + r >= rows) continue;
-            u32 most = LEAST_LARGEST;
+    // Of the columns that share a scale with a piece. Eight lanes have a block.
+    INLINE float largest(int r, int i) const {
+        u32 most = LEAST_LARGEST;
+        if constexpr (BLOCK_SCALES) {
+            most = max(most, own_largest(r, i, 1));
+            UNROLL for (int distance = 1; distance < 8; distance *= 2) most =
+                max(most, __shfl_xor_sync(~0U, most, distance));
+        } else {
             UNROLL for (int warp = 0; warp < TEAM_THREADS / 32; warp++) {
                 most = max(most, rounding.largest[turn][r][team() + warp]);
             }
-            const float scale = __uint_as_float(most) * (1.0F / 448), factor = 448 / __uint_as_float(most);
-            if (piece(0) == 0) scales[first + r] = scale;
+        }
+        return __uint_as_float(most);
+    }
+
+    // The columns of a piece take the order of the weights' (see ../packing.h).
+    template <class Scale, class Put> INLINE void round(Scale scale_of, Put put) const {
+        UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
+            if (first + r >= rows) continue;
+            float factor = 0;
             UNROLL for (int i = 0; i < EACH; i++) {
+                if (BLOCK_SCALES || i == 0) {
+                    const float most = largest(r, i);
+                    factor = factor_for(most);
+                    if (BLOCK_SCALES ? piece(i) % 8 == 0 && piece(i) < ROW_PIECES : piece(i) == 0)
+                        *scale_of(first + r, piece(i) / 8) = scale_for(most);
+                }
                 u32 words[4];
                 UNROLL for (int t = 0; t < 4; t++) {
                     const u32 early = pairs[r][i][t], late = pairs[r][i][4 + t];
@@ -96,7 +119,11 @@ INLINE void hold_rows(const kerf_cuda_args &args, char *memory, int rows) {
     ROLLED for (int first = 0, turn = 0; first < rows; first += BATCH_ROWS, turn ^= 1) {
         const Unrounded some(args.chains[0], memory, first, rows, turn);
         some.measure(), await_rounders();
-        some.round(rounding.scales[0], [&](int row, int piece, uint4 codes) {
+        const auto scale_of = [&](int row, int unit) {
+            return BLOCK_SCALES ? (float *)(memory + HELD_SCALES_AT) + unit * HELD_ROWS + row
+                                : &rounding.scales[0][row];
+        };
+        some.round(scale_of, [&](int row, int piece, uint4 codes) {
             ((uint4 *)(memory + HELD_AT))[piece * HELD_ROWS + row] = codes;
         });
     }
@@ -104,6 +131,12 @@ INLINE void hold_rows(const kerf_cuda_args &args, char *memory, int rows) {
 }
 
 INLINE void await_shared_rows() { await(shared_address(&rounding.is_ready), 0); }
+
+// To the L2 cache, so that memory is busy while the batch before is rounded.
+INLINE void prefetch_batch(const kerf_cuda_rows &in, int first, int rows) {
+    const u32 bytes = min(BATCH_ROWS, rows - first) * (u32)in.stride;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(in.address + first * in.stride), "r"(bytes));
+}
 
 // Rows go by ticket, so a block waits only for blocks that are running. The three counters, which follow those of
 // grouping.cuh, are zero again afterwards.
@@ -117,8 +150,10 @@ INLINE void share_rows(const kerf_cuda_args &args, int start, int rows) {
         const Unrounded some(args.chains[0], nullptr, start + ticket * BATCH_ROWS, rows, own % 2);
         some.measure();
         if (threadIdx.x == 0) rounding.tickets[1 - own % 2] = next;
+        if (ROW_INPUTS == 1 && threadIdx.x == 0 && next < count)
+            prefetch_batch(args.chains[0].in, start + next * BATCH_ROWS, rows);
         await_rounders();
-        some.round(at<float>(args.code_scales),
+        some.round([&](u32 row, u32 unit) { return at<float>(scale_address(args, row, unit)); },
                    [&](u32 row, u32 piece, uint4 codes) { at<uint4>(args.codes)[row * ROW_PIECES + piece] = codes; });
     }
     await_rounders();
@@ -144,6 +179,6 @@ INLINE void round_rows(const kerf_cuda_args &args, char *memory, int start, int 
     if constexpr (!HOLDS_ROW) wait_for_inputs(args);
     if constexpr (HELD_ROWS)
         hold_rows(args, memory, rows);
-    else
+    else if constexpr (!IS_ROUNDED)
         share_rows(args, start, rows);
 }

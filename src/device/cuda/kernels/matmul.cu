@@ -3,12 +3,13 @@
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
 // Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
-// PANEL_BYTES, PAIRED, RESIDENT, ADAPTED and SHARES_LORA_INPUT; and E4M3, if the sums are those of e4m3_multiply.cuh
-// instead.
+// PANEL_BYTES, PAIRED, RESIDENT, STAGING_BYTES, ADAPTED and SHARES_LORA_INPUT; and E4M3, if the sums are those of
+// e4m3_multiply.cuh instead.
 #include "chain.cuh"
 #include "held_row.cuh"
 #include "lora_overlap.cuh"
 #include "multiply.cuh"
+#include "staged_outputs.cuh"
 #include "weights.cuh"
 #if E4M3
 #include "e4m3_multiply.cuh"
@@ -63,13 +64,16 @@ INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const Ten
     const u32 early = item.is_first ? least(STAGES, FILLS) : 0;
     ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<P>(panels, i, read_once);
 #if E4M3
-    if (item.is_first && !HELD_ROWS) await_shared_rows();
+    if (item.is_first && !HELD_ROWS) IS_ROUNDED ? wait_for_inputs(args) : await_shared_rows();
 #else
     if (item.is_first) OVERLAPS_LORA ? await_input(args) : wait_for_inputs(args);
 #endif
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
         if (i >= early) ring.await_empty(), ring.fill_panels<P>(panels, i, read_once);
         if (!HELD_ROWS) ring.fill_tokens(map, chain.in, item.token, item.rows, i * STAGE_UNITS);
+#if E4M3
+        fill_scales(ring, args, item.token, i * STAGE_UNITS);
+#endif
     }
 }
 
@@ -152,6 +156,23 @@ template <class P> struct Outputs {
     }
 };
 
+template <class P> INLINE void sum_up(Sums &sums, Ring &ring, const kerf_cuda_args &args, WorkItem item, int warp) {
+#if E4M3
+    multiply_e4m3(sums, ring, args, item.token, warp, threadIdx.x % 32);
+#else
+    multiply<P>(sums, ring, warp, threadIdx.x % 32);
+#endif
+}
+
+template <class P>
+INLINE void consume_staged(Ring &ring, const kerf_cuda_args &args, Chain &chain, WorkItem item, int warp) {
+    const int tile = item.tile + warp / 4 * 4;
+    if (item.is_first && !E4M3) wait_for_inputs(args);
+    Sums sums = {};
+    sum_up<P>(sums, ring, args, item, warp);
+    if (tile < P::TILES) StagedOutputs<P>(args, chain, tile, item.token, item.rows).store(sums, ring.memory, warp);
+}
+
 template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, Chain &chain, WorkItem item, int warp) {
     constexpr int COUNT = Outputs<P>::COUNT;
     const bool waits_late = OVERLAPS_LORA && item.is_first, loads_early = COUNT == 2 * OCTETS && !waits_late;
@@ -159,10 +180,9 @@ template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, C
     if (item.is_first && !E4M3 && !HOLDS_ROW && !waits_late) wait_for_inputs(args);
     if (loads_early) outputs.load(args, chain, item, 0);
     Sums sums = {};
+    sum_up<P>(sums, ring, args, item, warp);
 #if E4M3
-    multiply_e4m3(sums, ring, args, item.token, warp, threadIdx.x % 32);
-#else
-    multiply<P>(sums, ring, warp, threadIdx.x % 32);
+    scale_rows(sums, warp, threadIdx.x % 32);
 #endif
     if (waits_late) wait_for_inputs(args);
     if (item.tile + warp >= P::TILES) return;
@@ -182,6 +202,8 @@ INLINE void run_item(Ring &ring, const kerf_cuda_args &args, const TensorMap &ma
     item.tile = block * WARPS;
     if constexpr (FILLS_RING)
         fill<P>(ring, args, args.chains[INDEX], map, item);
+    else if constexpr (IS_STAGED<P>)
+        consume_staged<P>(ring, args, args.chains[INDEX], item, warp);
     else
         consume<P>(ring, args, args.chains[INDEX], item, warp);
 }
@@ -196,7 +218,10 @@ INLINE void run_items(Ring &ring, const kerf_cuda_args &args, const TensorMap &m
         const u32 band = i / (TEAMS * BAND) * BAND, width = min(token_blocks - band, BAND);
         const u32 within = i - band * TEAMS;
         const WorkItem item = {0, start + (int)((band + within % width) * TOKENS), rows, i == first};
-        run_item<FILLS_RING, 0, Matmuls...>(ring, args, map, within / width * TEAM + blockIdx.x % TEAM, item, warp);
+        u32 block = within / width * TEAM + blockIdx.x % TEAM;
+        // Unless the compiler knows that all lanes take one block, it keeps wgmma's operands out of uniform registers.
+        if constexpr (WGMMA && !FILLS_RING) block = __shfl_sync(~0U, block, 0);
+        run_item<FILLS_RING, 0, Matmuls...>(ring, args, map, block, item, warp);
     }
 }
 

@@ -12,9 +12,11 @@
 #define GATHERERS 0
 #endif
 
-// e4m3_rows.cuh may hold rows whole in shared memory, so that no stage has tokens.
+// e4m3_rows.cuh may hold rows whole in shared memory, so that no stage has tokens. It may also give the tokens
+// SCALE_BYTES for each unit, which follow a stage's panels.
 #if !E4M3
 #define HELD_ROWS 0
+#define SCALE_BYTES 0
 #endif
 
 constexpr int FILLERS = (HOPPER ? 1 : 32) + 32 * GATHERERS;
@@ -84,8 +86,8 @@ struct Ring : Stages {
         constexpr u64 EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      :
-                     : "r"(full()),
-                       "r"(WARPS * (fill_bytes<P>(0, fill) + fill_bytes<P>(1, fill)) + (GATHERERS ? 0 : TOKEN_BYTES))
+                     : "r"(full()), "r"(WARPS * (fill_bytes<P>(0, fill) + fill_bytes<P>(1, fill)) +
+                                        (GATHERERS ? 0 : TOKEN_BYTES + STAGE_UNITS * SCALE_BYTES))
                      : "memory");
         UNROLL for (int i = 0; i < 2 * WARPS; i += P::Second::UNIT_BYTES ? 1 : 2) {
             const u32 bytes = fill_bytes<P>(i % 2, fill);

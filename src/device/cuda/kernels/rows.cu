@@ -1,5 +1,7 @@
 // The ops along one row: the chains of links.cuh, and the inputs that only a launch of their own has.
-// Constants: the types SHARE and LINKS; COLUMNS, and a block's THREADS and RUNS.
+// Constants: the types SHARE and LINKS; COLUMNS, and a block's THREADS and RUNS; and any CODED_CHAIN, whose
+// values are stored as E4M3 codes.
+#include "e4m3_codes.cuh"
 #include "links.cuh"
 #include "weights.cuh"
 
@@ -86,5 +88,10 @@ template <u32 DELAY, u32 QUERY_PERIOD, u32 QUERY_SCALE_BITS> struct Angles {
 KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
     float xs[SHARE::COUNT];
-    if (blockIdx.x < step_of(args).rows) follow<LINKS>(args, SHARE{blockIdx.x, blockIdx.y * RUNS, true}, xs);
+    const SHARE share = {blockIdx.x, blockIdx.y * RUNS, true};
+    if (blockIdx.x >= step_of(args).rows) return;
+    follow<LINKS>(args, share, xs);
+#ifdef CODED_CHAIN
+    store_codes<COLUMNS>(row_at<char>(args.chains[CODED_CHAIN].out, blockIdx.x), share, xs);
+#endif
 }

@@ -99,8 +99,8 @@ INLINE float2 dot(Ring &ring, Chain &chain, u32 task, int warp) {
 #if E4M3
     multiply_codes(sums, ring, warp, lane); // by all the inputs, since four warps share them
     UNROLL for (int i = 0; i < 4; i += 2) {
-        sums[0][i] =
-            __shfl_sync(~0U, input % 2 ? sums[0][i + 1] : sums[0][i], input / 2, 4) * rounding.scales[0][input];
+        sums[0][i] = __shfl_sync(~0U, input % 2 ? sums[0][i + 1] : sums[0][i], input / 2, 4);
+        if constexpr (!BLOCK_SCALES) sums[0][i] *= rounding.scales[0][input];
     }
 #else
     ring.held = shared_address(ring.memory) + HELD_AT + input * INPUT_PIECES * 16;

@@ -84,9 +84,19 @@ INLINE void fetch_inputs(Ring &ring, const kerf_cuda_args &args, const Grouping 
             chain.in.address + choice / TOP_K * chain.in.stride + (INPUT_EACH ? choice % TOP_K * COLUMNS * 2 : 0);
         if constexpr (E4M3) inputs[j] = args.codes + (u64)input_of(choice) * COLUMNS;
     }
+#if SCALE_BYTES
+    u64 scales[div_up(TOKENS, 32 * GATHERERS)];
+    const auto token = [&](int j) { return j * 32 * GATHERERS + first * 8 + piece; };
+    UNROLL for (u32 j = 0; j < sizeof scales / sizeof *scales; j++) scales[j] =
+        scale_address(args, input_of(grouping.choice(item.start + min(token(j), item.count - 1))), 0);
+#endif
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
         ring.await_empty();
         UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
+#if SCALE_BYTES
+            UNROLL for (u32 j = 0; j < sizeof scales / sizeof *scales; j++) if (token(j) < item.count)
+                copy_scale(ring, unit, token(j), scales[j], i * STAGE_UNITS + unit);
+#endif
             const u32 column = (i * STAGE_UNITS + unit) * UNIT + piece * 8;
             const bool exists = COLUMNS % UNIT == 0 || column < COLUMNS;
             UNROLL for (int j = 0; j < EACH; j++) if (first + j * ABREAST < item.count)
@@ -128,7 +138,9 @@ INLINE void consume(Ring &ring, const kerf_cuda_args &args, const Grouping &grou
     const Bias<FIRST_BIAS> first(chain, item, tile, 0);
     const Bias<SECOND_BIAS> second(chain, item, tile, 1);
     Sums sums = {};
-#if E4M3
+#if E4M3 && BLOCK_SCALES
+    multiply_codes(sums, ring, warp, lane);
+#elif E4M3
     float scales[div_up(TOKENS, 32)];
     UNROLL for (int j = 0; j < div_up(TOKENS, 32); j++) {
         scales[j] = __ldcg(at<float>(args.code_scales) + input_of(choices[j]));

@@ -47,11 +47,15 @@ struct alignas(16) Share {
         }
     }
 
-    // By whole warps.
-    INLINE float dot(const Share &other) const {
+    INLINE float own_dot(const Share &other) const {
         float sums[2] = {};
         UNROLL for (int i = 0; i < EACH; i++) sums[i % 2] = fmaf(x[i], other.x[i], sums[i % 2]);
-        float sum = sums[0] + sums[1];
+        return sums[0] + sums[1];
+    }
+
+    // By whole warps.
+    INLINE float dot(const Share &other) const {
+        float sum = own_dot(other);
         UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
         return sum;
     }
@@ -61,6 +65,19 @@ struct alignas(16) Share {
         UNROLL for (int i = 0; i < EACH; i++) x[i] *= factor;
     }
 };
+
+// The butterflies of all a team's columns at once, with the same bits. In each step a lane gives away half of its
+// columns, and it ends with the sum of column lane() * COLUMNS / LANES.
+INLINE float join_columns(float (&sums)[COLUMNS]) {
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        const int half = COLUMNS * distance / LANES;
+        UNROLL for (int c = 0; c < max(half, 1); c++) {
+            const float low = sums[c], high = sums[c + half];
+            sums[c] = (lane() & distance ? high : low) + __shfl_xor_sync(~0U, lane() & distance ? low : high, distance);
+        }
+    }
+    return sums[0];
+}
 
 // The card's logarithm has an absolute error, too large where a head forgets slowly. A series serves there.
 INLINE float softplus(float x) {
@@ -147,10 +164,11 @@ struct State {
             const float v = row.v[team() * COLUMNS + c];
             const float change = row.beta * (SELECTIVE ? v : fmaf(-row.decay, s.dot(k), v));
             UNROLL for (int i = 0; i < EACH; i++) s.x[i] = fmaf(k.x[i], change, s.x[i] * row.decay);
-            outputs[c] = SELECTIVE ? fmaf(skip, v, s.dot(q)) : s.dot(q);
+            outputs[c] = s.own_dot(q);
         }
-        UNROLL for (int c = 0; c < COLUMNS; c++) if (has_output && lane() == 0 && exists(team() * COLUMNS + c))
-            out[column_at(team() * COLUMNS + c)] = outputs[c];
+        const int own = team() * COLUMNS + lane() * COLUMNS / LANES;
+        const float sum = join_columns(outputs), output = SELECTIVE ? fmaf(skip, row.v[own], sum) : sum;
+        if (has_output && lane() % (LANES / COLUMNS) == 0 && exists(own)) out[column_at(own)] = output;
     }
 
     // A batch in the middle of a prompt has no branches, so that one row's sums overlap the next one's.
