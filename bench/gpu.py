@@ -90,6 +90,8 @@ class Bench:
         model, flags = self.model(work)
         flags |= {"prompt": work.prompt, "generate": work.generate, "depth": work.depth, "batch": work.batch}
         flags |= {"device": work.device, "gpu-memory": work.gpu_memory, "repeat": self.repeat}
+        if work.gpu_memory:  # llama-bench too keeps room only for the tokens of its test.
+            flags["context"] = work.depth + max(work.prompt, work.generate) + 2
         report = self.kerf("bench", model, *(["--verbose"] if self.profiles else []), flags=flags)
         if self.profiles:
             self.profiles.mkdir(parents=True, exist_ok=True)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from . import configs
 from .gpu_rows import Work
 
 USUAL_STEP, SHORT_STEP = 512, 16
-CONTEXT_BYTES = 520 << 20  # What the driver takes of an H100 for any process.
+CONTEXT_BYTES = 600 << 20  # What the driver takes of an H100 for any process.
 
 
 def write_model(folder: Path, work: Work) -> Path:
@@ -78,6 +79,11 @@ def within_memory(command: list[str], model: Path, limit: int, guess: int) -> di
     return best.rates
 
 
+def unused_logits_bytes(work: Work) -> int:
+    """llama-bench keeps room for the logits of every row of a step. A server need not, so that room is free."""
+    return 4 * work.prompt * int(configs.read(work.shape, work.cut)["vocab_size"])
+
+
 def tokens_a_second(folder: Path, model: Path, work: Work, repeat: int) -> dict[str, float]:
     """Of each phase. It keeps its best sample, and takes a prompt in the better of two sizes of step."""
     flags = {"-m": model, "-p": work.prompt, "-n": work.generate, "-d": work.depth, "-o": "json"}
@@ -88,5 +94,7 @@ def tokens_a_second(folder: Path, model: Path, work: Work, repeat: int) -> dict[
     flags |= {"-ngl": 999, "-fa": "on", "-b": 4096, "-ub": steps}
     command = [str(folder / "build/bin/llama-bench"), *(str(word) for pair in flags.items() for word in pair)]
     if work.gpu_memory:
-        return within_memory(command, model, work.gpu_memory * 10**6, work.llama_cpu_experts)
+        return within_memory(
+            command, model, work.gpu_memory * 10**6 + unused_logits_bytes(work), work.llama_cpu_experts
+        )
     return run(*command).rates

@@ -88,7 +88,7 @@ WORK = {
     "experts-prompt": prefill(EXPERTS),
     "experts-q4": Work(EXPERTS, Q4),
     "offload": Work(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=20),
-    "offload-prompt": prefill(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=29),
+    "offload-prompt": prefill(EXPERTS, Q4, device="cuda,cpu", gpu_memory=12000, llama_cpu_experts=22),
     "gpt-oss-safetensors": Work("gpt-oss-20b", "mxfp4"),
     **FAMILIES,
 }

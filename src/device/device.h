@@ -164,8 +164,18 @@ typedef struct {
     size_t buffer_bytes, host_bytes;
     const size_t *frame_bytes; /* a frame holds all the matrices of one expert */
     uint32_t frame_count;
-    bool have_moved; /* set between steps, once `frames` have changed */
+    bool have_moved;     /* set between steps, once `frames` have changed */
+    bool reads_cold;     /* once it is loaded: its kernels can read cold experts over the link */
+    uint32_t cold_share; /* set between steps, only if they can: of KERF_COLD_SHARES, and at most half */
 } kerf_streamed_weights;
+
+enum { KERF_COLD_SHARES = 256 };
+
+/* Whether the card does the nth cold choice, counted from 1, in a step of one row. It takes one more whenever it would
+   then end before the host would have, if `cold_share` is its part of their two speeds. */
+static inline bool kerf_card_takes(const kerf_streamed_weights *streamed, uint32_t nth) {
+    return (nth + 1) * streamed->cold_share / KERF_COLD_SHARES > nth * streamed->cold_share / KERF_COLD_SHARES;
+}
 
 struct kerf_device {
     const kerf_device_ops *ops;

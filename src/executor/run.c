@@ -32,11 +32,12 @@ static uint32_t microbatch_rows(const kerf_executor *executor, kerf_mode mode, c
     return kerf_microbatch_rows(executor->shard_count, executor->overlap.break_even, step->rows);
 }
 
-/* The card copies the experts that have become hot before its next body. */
+/* Between bodies. The card copies the experts that have become hot before its next one. */
 static void move_experts(kerf_executor *executor, uint32_t rows) {
     if (!executor->hot_shard || (executor->streamed && !executor->streamed->shares_experts)) return;
     kerf_device *card = executor->hot_shard->device;
     if (kerf_hot_experts_move(&executor->hot, rows, kerf_expert_move_cost(card))) card->streamed.have_moved = true;
+    card->streamed.cold_share = kerf_cold_share(card, &executor->hot);
 }
 
 kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,

@@ -120,6 +120,7 @@ TEST(no_bit_depends_on_which_experts_are_hot) {
         memcpy(before, hot->layers[1].frames, sizeof before);
         executor->streamed_range_count = round == 3; /* the last streams around scattered experts */
         if (round == 1 || round == 2) favour(hot, round);
+        hot->host_ns_a_byte = round % 2 ? 1e9 : 1e-9; /* a CUDA card takes half of the cold choices, or none */
         hot->choices = hot->cold_choices = 0;
         test_run(&actual, engine, job_options(&job));
         test_require_same(&expected, &actual, engine->info.placement);

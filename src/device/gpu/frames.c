@@ -15,6 +15,8 @@ kerf_status kerf_gpu_allocate_frames(kerf_gpu *gpu, kerf_error *err) {
     kerf_gpu_frames *f = &gpu->frames;
     if (streamed->frame_count == 0) return KERF_OK;
     size_t count = 0;
+    gpu->device.streamed.reads_cold = gpu->ops->maps_host_memory && gpu->streaming.is_pinned;
+    gpu->device.streamed.cold_share = 0;
     for (uint32_t w = 0; w < streamed->count; w++) count += (size_t)2 * experts_of(gpu, w);
     if (!f->addresses) f->addresses = KERF_ARENA_NEW(&gpu->arena, kerf_gpu_address, streamed->frame_count + count);
     if (!f->addresses) return kerf_fail_memory(err);
@@ -48,9 +50,9 @@ static kerf_status fill_weight(kerf_gpu *gpu, uint32_t weight, kerf_error *err) 
     for (uint32_t e = 0; e < experts; e++) {
         const kerf_gpu_address to =
             item->frames[e] == KERF_NO_FRAME ? 0 : gpu->frames.addresses[item->frames[e]] + item->frame_offset;
-        if (to && to != hot[e])
-            KERF_TRY(gpu->ops->upload(gpu, to, gpu->streaming.host + item->host_offset + e * each, each, err));
-        hot[e] = to;
+        const uint8_t *from = gpu->streaming.host + item->host_offset + e * each;
+        if (to && to != hot[e]) KERF_TRY(gpu->ops->upload(gpu, to, from, each, err));
+        hot[e] = to ? to : (uintptr_t)from | KERF_GPU_COLD;
         all[e] = to ? to : gpu->streaming.buffer.address + item->offset + e * each;
     }
     return KERF_OK;

@@ -119,8 +119,10 @@ typedef struct {
     uint32_t next_group; /* the step's first whose weights are not yet on their way */
 } kerf_gpu_streaming;
 
-/* A scattered weight's address is that of two tables of its experts' addresses. In the first, an expert that has no
-   frame lies in the streaming buffer, and in the second at 0. */
+/* A scattered weight's address is that of two tables of its experts' addresses. In the first, a cold expert lies in the
+   streaming buffer. In the second it lies on the host, and is marked by this bit. */
+enum { KERF_GPU_COLD = 1 };
+
 typedef struct {
     kerf_gpu_memory memory, tables;
     kerf_gpu_address *addresses; /* of each frame */

@@ -5,6 +5,10 @@
 static const double host_bytes_a_ns = 40; /* that a CPU reads of its experts */
 static const double transfer_ns = 10000;  /* of a send and its receive, beside their bytes */
 
+/* The CPU's estimates are of its kernels' peak rates, and whole steps reach about half of those. */
+static const double host_optimism = 2;
+static const double host_copy_bytes_a_ns = 10; /* of one thread, between a transfer's buffer and the CPU's rows */
+
 enum { STAYS, GOES, SIDES };
 
 typedef struct {
@@ -23,6 +27,11 @@ typedef struct {
 } chooser;
 
 float kerf_expert_move_cost(const kerf_device *card) { return (float)(host_bytes_a_ns / card->upload_bytes_a_ns); }
+
+uint32_t kerf_cold_share(const kerf_device *card, const kerf_hot_experts *hot) {
+    const double ratio = hot->host_ns_a_byte * card->upload_bytes_a_ns; /* of the card's speed to the host's */
+    return card->streamed.reads_cold ? (uint32_t)(KERF_COLD_SHARES * fmin(ratio / (1 + ratio), 0.5)) : 0;
+}
 
 static const kerf_device *card_of(const chooser *c, uint32_t node) {
     return c->executor->shards[c->movable[node]].device;
@@ -43,7 +52,10 @@ static void add_group(const chooser *c, const kerf_plan *plan, const kerf_group 
                       int side) {
     double ns = 0;
     uint32_t matmuls = 0;
-    for (uint32_t k = 0; k < group->rule->kernel_count; k++) ns += group->picks[k].chosen.ns * c->rows / plan->max_rows;
+    for (uint32_t k = 0; k < group->rule->kernel_count; k++) {
+        const kerf_choice *chosen = &group->picks[k].chosen;
+        ns += chosen->ns * c->rows / plan->max_rows * (side == STAYS && !chosen->measured ? host_optimism : 1);
+    }
     for (uint32_t i = 0; i < group->node_count; i++) matmuls += kerf_op_is_matmul(kerf_group_node(plan, group, i)->op);
     for (uint32_t i = 0; i < group->node_count; i++)
         if (!matmuls || kerf_op_is_matmul(kerf_group_node(plan, group, i)->op))
@@ -80,8 +92,9 @@ static double streamed_ns(const chooser *c, uint32_t index) {
 }
 
 static double crossing_ns(const chooser *c, const kerf_device *card, double values) {
-    if (card->identity.backend == KERF_BACKEND_CPU) return transfer_ns; /* a second one */
-    return transfer_ns + c->rows * values * sizeof(float) / card->upload_bytes_a_ns;
+    const double bytes = c->rows * values * sizeof(float);
+    return transfer_ns + bytes / host_copy_bytes_a_ns +
+           (card->upload_bytes_a_ns > 0 ? bytes / card->upload_bytes_a_ns : 0);
 }
 
 /* Only the cold experts differ between sharing and streaming. They count as no less used than the hot ones. */

@@ -12,4 +12,7 @@ kerf_status kerf_choose_owners(kerf_streamed_range *range, kerf_executor *execut
 /* The time of copying an expert to the card, over that of a cold choice. */
 float kerf_expert_move_cost(const kerf_device *card);
 
+/* The card's `cold_share`, with which it reads its cold choices in the time that the host takes for the others. */
+uint32_t kerf_cold_share(const kerf_device *card, const kerf_hot_experts *hot);
+
 #endif

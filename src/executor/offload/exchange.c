@@ -2,8 +2,12 @@
 
 #include <stdlib.h>
 
+#include "base/os/clock.h"
+
 /* In the host's route, a choice that is the card's. */
 #define LEFT_OUT (-1.0F)
+
+enum { SAMPLES = 32 }; /* that the mean of the host's speed follows */
 
 typedef struct {
     kerf_link link;
@@ -14,7 +18,8 @@ typedef struct {
     float *route, *input;
 
     kerf_hot_layer *layer; /* that is being run */
-    uint32_t top_k, cold_choices;
+    uint32_t top_k, host_choices;
+    uint64_t host_start_ns;
     bool is_read, has_input;
     kerf_pipeline_stage host;
     uint32_t host_route, host_results; /* nodes */
@@ -37,16 +42,29 @@ static kerf_status send_from_card(exchange *self, const kerf_pipeline_stage *sta
                                         self->has_input ? self->input : self->route, err);
 }
 
-/* Counts the choices, and leaves only the cold ones in the route. */
-static void keep_cold(exchange *self, uint32_t rows) {
-    self->cold_choices = 0;
+/* Counts the choices, and leaves only the host's in the route. */
+static void divide_choices(exchange *self, uint32_t rows) {
+    uint32_t cold = 0;
+    self->host_choices = 0;
     if (!self->is_read) kerf_hot_experts_skip(self->hot, self->layer, rows * self->top_k);
     for (uint32_t row = 0; row < rows; row++)
         for (float *choice = route_of(self, row); choice < route_of(self, row) + self->top_k; choice++) {
             const bool is_sound = self->is_read && *choice >= 0 && *choice < (float)self->hot->experts;
-            if (!is_sound || !kerf_hot_experts_count(self->hot, self->layer, (uint32_t)*choice)) *choice = LEFT_OUT;
-            self->cold_choices += *choice >= 0;
+            const bool is_cold = is_sound && kerf_hot_experts_count(self->hot, self->layer, (uint32_t)*choice);
+            cold += is_cold;
+            if (is_cold && !(rows == 1 && kerf_card_takes(&self->card->streamed, cold)))
+                self->host_choices++;
+            else
+                *choice = LEFT_OUT;
         }
+}
+
+/* A thread that the system paused must not count for much. */
+static void time_host(const exchange *self) {
+    const double ns = (double)(kerf_now_ns() - self->host_start_ns);
+    const double sample = ns / self->host_choices / (double)self->layer->frame_bytes;
+    double *mean = &self->hot->host_ns_a_byte;
+    *mean = *mean > 0 ? *mean + (KERF_MIN(sample, 2 * *mean) - *mean) / SAMPLES : sample;
 }
 
 /* The route waits for the input, since only after sending that does the card start its own part. The host runs its
@@ -58,7 +76,8 @@ static kerf_status receive_on_host(exchange *self, const kerf_pipeline_stage *st
         return KERF_OK;
     }
     if (self->is_read) KERF_TRY(self->card->ops->await_fetch(self->card, err));
-    keep_cold(self, rows);
+    divide_choices(self, rows);
+    self->host_start_ns = kerf_now_ns();
     KERF_TRY(kerf_pipeline_copy(stage, self->host_route, rows, self->route, err));
     return kerf_pipeline_copy(stage, node, rows, self->input, err);
 }
@@ -79,7 +98,7 @@ static kerf_status receive_on_card(exchange *self, const kerf_pipeline_stage *st
     kerf_parts *parts = &self->parts;
     parts->width = stage->plan->graph->nodes[results].width / self->top_k;
     const uint32_t most = KERF_MIN(KERF_PARTS_BYTES / sizeof(float) / parts->width, KERF_PART_LIMIT);
-    for (uint32_t choice = 0, left = self->cold_choices; left > 0; left -= parts->count) {
+    for (uint32_t choice = 0, left = self->host_choices; left > 0; left -= parts->count) {
         if (choice > 0) KERF_TRY(self->card->ops->wait(self->card, NULL, err));
         for (parts->count = 0; parts->count < KERF_MIN(left, most); choice++)
             if (route_of(self, choice / self->top_k)[choice % self->top_k] >= 0)
@@ -99,6 +118,7 @@ static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint3
         return node->op == KERF_OP_SEND ? send_from_card(self, stage, node->inputs[0], rows, err)
                                         : receive_on_card(self, stage, node->inputs[0], err);
     if (node->op == KERF_OP_RECEIVE) return receive_on_host(self, stage, index, rows, err);
+    if (rows == 1 && self->host_choices > 0) time_host(self);
     self->host = *stage, self->host_results = node->inputs[0];
     return KERF_OK;
 }

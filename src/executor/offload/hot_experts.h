@@ -25,6 +25,7 @@ typedef struct {
     uint32_t rows;                  /* counted since experts last could move */
     uint32_t unsettled_rows;        /* from a move on, these count down from a half-life */
     uint64_t choices, cold_choices; /* totals */
+    double host_ns_a_byte;          /* of cold choices in recent steps of one row; 0 before the first */
 } kerf_hot_experts;
 
 /* An expert's matrices lie in a frame in the order of their nodes. This is what one of them takes. */

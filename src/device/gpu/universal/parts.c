@@ -7,6 +7,9 @@ enum { CHUNK = 16 };
 _Static_assert(KERF_PARTS_BYTES + KERF_PART_LIMIT * sizeof(uint32_t) <= KERF_GRID_PARTIALS * sizeof(float),
                "parts may be staged there");
 
+_Static_assert(KERF_GRID_COLD == KERF_GPU_COLD && KERF_GRID_SHARES == KERF_COLD_SHARES,
+               "both sides divide the choices alike");
+
 kerf_status kerf_universal_ask_parts(kerf_gpu *gpu, kerf_error *err) {
     kerf_buffer constants = {0};
     kerf_buffer_printf(&constants, "#define THREADS %d\n", KERF_GRID_THREADS);

@@ -129,6 +129,7 @@ kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const
     size_t words = KERF_STEP_WORDS + (size_t)step->rows * KERF_ROW_WORDS;
     memset(table, 0, words * sizeof *table);
     table[KERF_STEP_ROWS] = step->rows;
+    table[KERF_STEP_COLD_SHARE] = step->rows == 1 ? gpu->device.streamed.cold_share : 0;
     if (plan->section == KERF_EPILOGUE) {
         const uint64_t body_output = gpu->arenas[KERF_BODY].address + gpu->body_output.offset;
         memcpy(table + KERF_STEP_BODY_OUTPUT, &body_output, sizeof body_output);

@@ -10,6 +10,8 @@
 #define KERF_GRID_STRIPES 16          /* that attention on a gathered cache deals its positions to */
 #define KERF_GRID_CARRY 7             /* rows that can wait in a slot */
 #define KERF_GRID_PARTIALS (8u << 20) /* floats of attention's partial results */
+#define KERF_GRID_COLD 1u             /* marks the address of a cold expert */
+#define KERF_GRID_SHARES 256u
 
 /* A step's table is words: a header, a record for each row, and then what those two point to by word index. */
 #define KERF_STEP_ROWS 0
@@ -20,8 +22,9 @@
 #define KERF_STEP_ANGLE_COUNT 5
 #define KERF_STEP_BODY_OUTPUT 6 /* epilogue: an address, then a stride */
 #define KERF_STEP_BODY_STRIDE 8
-#define KERF_STEP_FAULT 10  /* an address that the backend may set, for its language to report at */
-#define KERF_STEP_TOKENS 12 /* body: if not 0, the address of the last draws, which stand in for the rows' tokens */
+#define KERF_STEP_FAULT 10      /* an address that the backend may set, for its language to report at */
+#define KERF_STEP_TOKENS 12     /* body: if not 0, the address of the last draws, which stand in for the rows' tokens */
+#define KERF_STEP_COLD_SHARE 14 /* the device's `cold_share` in a step of one row, and else 0 */
 #define KERF_STEP_WORDS 16
 
 #define KERF_ROW_TOKEN 0 /* in the epilogue, the row to gather */

@@ -33,11 +33,23 @@ INLINE uint64_t input_of(uint choice) {
 }
 
 INLINE uint64_t expert_at(uint64_t table, uint expert) {
-    return uint64_t(load_word(table + 8u * expert)) | uint64_t(load_word(table + 8u * expert + 4u)) << 32;
+    const uint64_t at = table + 8u * expert;
+    return uint64_t(load_word(at) & ~KERF_GRID_COLD) | uint64_t(load_word(at + 4u)) << 32;
 }
 
-// The CPU computes the choices of an expert that has no address.
-INLINE bool is_cold(uint expert) { return SCATTERED != 0 && expert_at(args.weights[0], expert) == 0u; }
+INLINE uint coldness(uint expert) { return load_word(args.weights[0] + 8u * expert) & KERF_GRID_COLD; }
+
+// Whether the CPU computes the expert's choices: all cold ones, but for those of kerf_card_takes in a step of one row.
+INLINE bool is_cold(uint expert) {
+    if (SCATTERED == 0 || coldness(expert) == 0u) return false;
+    const uint share = step_word(KERF_STEP_COLD_SHARE);
+    uint count = 0u, own = 0u;
+    for (uint rank = 0u; share != 0u && rank < args.top_k; rank++) {
+        count += coldness(expert_of(rank));
+        own = expert_of(rank) == expert ? count : own;
+    }
+    return (own + 1u) * share / KERF_GRID_SHARES == own * share / KERF_GRID_SHARES;
+}
 
 // The tile with row `index` of all experts' rows, in the first matrix or in a gated pair's second.
 INLINE uint64_t tile_of(uint matrix, uint expert, uint index) {
