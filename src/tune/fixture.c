@@ -1,6 +1,6 @@
 #include "tune/fixture.h"
 
-enum { DEPTH = 128, MOST_SEQUENCES_WITH_STATE = 16, POLL_NS = 20000000, SHIFTS = 61 };
+enum { DEPTH = 128, FEW_SEQUENCES = 16, POLL_NS = 20000000, SHIFTS = 61 };
 
 const kerf_plan *kerf_fixture_plan(const kerf_fixture *f, kerf_section section, kerf_mode mode, uint32_t rows) {
     const kerf_plan *best = NULL;
@@ -37,10 +37,19 @@ kerf_workload kerf_workload_pair(kerf_fixture *f, const kerf_plan *plan) {
     return w;
 }
 
-/* A slot is large, so a model with state gets longer sequences in place of many. */
+/* A step of several sequences has one row of each, and with state no more of them than there are slots for. */
+static uint32_t step_rows(const kerf_fixture *f, const kerf_plan *plan) {
+    const bool needs_slots =
+        plan->section == KERF_BODY && plan->mode == KERF_MODE_MULTI_SEQ && plan->graph->state_count;
+    return needs_slots ? KERF_MIN(plan->max_rows, f->sequences_with_state) : plan->max_rows;
+}
+
+/* A slot is large, so a model with state verifies longer sequences in place of many. */
 static uint32_t span_rows(const kerf_fixture *f, const kerf_plan *plan) {
-    const bool many = plan->mode == KERF_MODE_MULTI_SEQ || plan->mode == KERF_MODE_VERIFY_BATCH;
-    const size_t spans = !many ? 1 : plan->graph->state_count ? MOST_SEQUENCES_WITH_STATE : plan->max_rows;
+    if (plan->mode == KERF_MODE_MULTI_SEQ) return 1;
+    const size_t spans = plan->mode != KERF_MODE_VERIFY_BATCH ? 1
+                         : plan->graph->state_count           ? FEW_SEQUENCES
+                                                              : plan->max_rows;
     return KERF_MIN((uint32_t)kerf_div_up(plan->max_rows, spans), f->workspace.context - f->depth);
 }
 
@@ -92,7 +101,7 @@ kerf_status kerf_workload_step(kerf_step *out, kerf_workload *w, kerf_section se
     uint32_t *values = KERF_ARENA_NEW(&w->arena, uint32_t, rows);
     if (!values) return kerf_fail_memory(err);
     if (section == KERF_EPILOGUE) {
-        for (uint32_t i = 0; i < rows; i++) values[i] = i % w->plans[KERF_BODY]->max_rows;
+        for (uint32_t i = 0; i < rows; i++) values[i] = i % step_rows(w->fixture, w->plans[KERF_BODY]);
         out->gather = values;
         return KERF_OK;
     }
@@ -105,7 +114,7 @@ kerf_status kerf_workload_step(kerf_step *out, kerf_workload *w, kerf_section se
 kerf_status kerf_workload_prepare(kerf_workload *w, kerf_error *err) {
     uint32_t groups = 0;
     for (int section = 0; section < KERF_SECTION_COUNT; section++) {
-        KERF_TRY(kerf_workload_step(&w->steps[section], w, section, w->plans[section]->max_rows, 0, err));
+        KERF_TRY(kerf_workload_step(&w->steps[section], w, section, step_rows(w->fixture, w->plans[section]), 0, err));
         groups = KERF_MAX(groups, w->plans[section]->group_count);
     }
     w->group_ns = KERF_ARENA_NEW(&w->arena, uint64_t, groups);
@@ -172,7 +181,7 @@ static kerf_status reserve(kerf_fixture *f, kerf_error *err) {
     uint32_t most = 0, most_spans = 0;
     for (size_t i = 0; i < f->plan_count; i++) {
         const uint32_t rows = span_rows(f, f->plans[i]);
-        const uint32_t spans = (uint32_t)kerf_div_up(f->plans[i]->max_rows, rows);
+        const uint32_t spans = (uint32_t)kerf_div_up(step_rows(f, f->plans[i]), rows);
         most = KERF_MAX(most, spans * pages_of(f, rows));
         most_spans = KERF_MAX(most_spans, spans);
     }
@@ -202,6 +211,7 @@ kerf_status kerf_fixture_start(kerf_fixture *f, kerf_picker picker, kerf_error *
     const uint32_t wanted = KERF_MIN(DEPTH, f->workspace.context / 2);
     const kerf_plan *prompt = kerf_fixture_plan(f, KERF_BODY, KERF_MODE_PREFILL, wanted);
     f->depth = KERF_MIN(wanted, prompt->max_rows) / f->device->page_positions * f->device->page_positions;
+    f->sequences_with_state = KERF_MAX(f->workspace.slots, FEW_SEQUENCES);
     KERF_TRY(reserve(f, err));
     if (f->depth == 0) return KERF_OK;
     kerf_workload w = kerf_workload_pair(f, prompt);

@@ -16,7 +16,8 @@ typedef struct {
     uint64_t budget_ns;
 
     bool started;
-    uint32_t depth; /* positions that every sequence already holds */
+    uint32_t depth;                /* positions that every sequence already holds */
+    uint32_t sequences_with_state; /* the most of a step, each of which needs a slot */
     uint64_t deadline, polled;
     uint64_t done, total; /* for the observer */
     bool expired;

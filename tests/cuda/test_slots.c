@@ -16,7 +16,7 @@ static const kerf_rule *plan_for(test_fixture *r, kerf_mode mode, bool fused) {
     return NULL;
 }
 
-/* A mode's kernels are sized for its usual spans, but take any. */
+/* A mode's kernels are sized for its usual spans, but take any. Only multi_seq needs one row of each sequence. */
 static void try_model(const tiny_model *tiny) {
     static const kerf_mode modes[] = {KERF_MODE_VERIFY_BATCH, KERF_MODE_PREFILL, KERF_MODE_VERIFY, KERF_MODE_MULTI_SEQ};
     const char *model = tiny_model_write("model", tiny);

@@ -123,7 +123,7 @@ static bool run_step(test_fixture *r, sequence *sequences, const char *name) {
         if (sequences[s].position == LENGTH || (rows && r->plan.mode == KERF_MODE_VERIFY)) continue;
         if (!rows || below(2)) {
             carried = below(3);
-            rows = 1 + below(carried ? 1 + KERF_CARRY_ROWS : MOST_ROWS);
+            rows = r->plan.mode == KERF_MODE_MULTI_SEQ ? 1 : 1 + below(carried ? 1 + KERF_CARRY_ROWS : MOST_ROWS);
         }
         add_span(&b, &sequences[s], s, rows, carried);
     }
