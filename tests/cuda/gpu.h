@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/engine.h"
 #include "support/test.h"
@@ -18,6 +19,13 @@ static inline void need_gpu(void) {
         exit(getenv("KERF_NEED_GPU") ? 1 : 77);
     }
     device->ops->close(device);
+}
+
+/* Whether a program's arguments name the case, or none at all. */
+static inline bool is_chosen(char *const *arguments, const char *name) {
+    for (char *const *argument = arguments; *argument; argument++)
+        if (strcmp(*argument, name) == 0) return true;
+    return !*arguments;
 }
 
 #endif

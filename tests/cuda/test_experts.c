@@ -1,4 +1,5 @@
-/* The GPU's expert ops: against their definitions and the CPU, and each fusion and sibling against the reference. */
+/* The GPU's expert ops: against their definitions and the CPU, and each fusion and sibling against the reference.
+   With arguments, only the cases of those weight types. */
 #include "base/float16.h"
 #include "cuda/plan_variants.h"
 #include "device/cuda/emit/emit.h"
@@ -23,6 +24,7 @@ static const model_case cases[] = {{"qwen3_moe", "bf16", 256, 704, 16, 4, true, 
 
 static fixture fixtures[KERF_COUNT(cases)];
 static bool few;
+static char **types;
 
 static const char *write_model(const model_case *c) {
     if (strcmp(c->family, "gemma4") == 0)
@@ -163,6 +165,7 @@ static void assert_defined(fixture *r, const kerf_node *node) {
 
 TEST(each_op_follows_its_definition) {
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        if (!is_chosen(types, c->quant)) continue;
         fixture *r = fixture_of(c);
         for (const kerf_node *node = first_of(r, KERF_OP_ROUTE); node <= first_of(r, KERF_OP_EXPERT_SUM); node++)
             if (node->params.top_k > 0) assert_defined(r, node);
@@ -172,6 +175,7 @@ TEST(each_op_follows_its_definition) {
 /* The devices round differently, so a few rows that stand near a tie go to other experts. */
 TEST(rows_with_the_cpus_route_are_near_the_cpus) {
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        if (!is_chosen(types, c->quant)) continue;
         fixture cpu = {0}, *sides[] = {&cpu, fixture_of(c)};
         const float *sums[2], *routes[2];
         open_fixture(&cpu, c, "cpu", NULL);
@@ -238,14 +242,14 @@ TEST(logits_that_are_not_finite_give_distinct_experts) {
 static void assert_same(bool with_kernels, bool fired[RULE_LIMIT]) {
     size_t different = 0;
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++)
-        different += count_different(fixture_of(c), c->quant, with_kernels, fired);
+        if (is_chosen(types, c->quant)) different += count_different(fixture_of(c), c->quant, with_kernels, fired);
     assert_int_equal(different, 0);
 }
 
 TEST(expert_fusions_change_no_bit) {
     bool fired[RULE_LIMIT] = {0};
     assert_same(false, fired);
-    assert_fired(fixtures, __func__, fired);
+    if (!*types) assert_fired(fixtures, __func__, fired);
 }
 
 TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
@@ -266,6 +270,7 @@ TEST(a_few_steps_run) {
 
 int main(int count, char **words) {
     need_gpu();
+    types = words + KERF_MIN(count, 1);
     few = count > 1 && strcmp(words[1], "few") == 0;
     const struct CMUnitTest few_tests[] = {cmocka_unit_test(a_few_steps_run)};
     const struct CMUnitTest tests[] = {

@@ -1,4 +1,5 @@
-/* The GPU's kernels, below the engine: each op against the CPU's, and each fusion and sibling against the reference. */
+/* The GPU's kernels, below the engine: each op against the CPU's, and each fusion and sibling against the reference.
+   With arguments, only those cases. */
 #include <inttypes.h>
 
 #include "cuda/plan_variants.h"
@@ -76,6 +77,7 @@ static const model_case cases[] = {
 
 static fixture fixtures[KERF_COUNT(cases)];
 static bool few;
+static char **names;
 
 static bool is_bare(const model_case *c) { return c->quant && !c->tiny.hidden; }
 
@@ -129,27 +131,29 @@ static bool is_near_the_cpu(const model_case *c) {
 
 TEST(every_op_is_near_the_cpus) {
     size_t wrong = 0;
-    for (size_t i = 0; i < KERF_COUNT(cases); i++) wrong += !cases[i].has_f16_up && !is_near_the_cpu(&cases[i]);
+    for (size_t i = 0; i < KERF_COUNT(cases); i++)
+        wrong += is_chosen(names, cases[i].name) && !cases[i].has_f16_up && !is_near_the_cpu(&cases[i]);
     assert_int_equal(wrong, 0);
 }
 
 static void assert_same(bool with_kernels, bool fired[RULE_LIMIT]) {
     size_t different = 0;
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++)
-        different += count_different(fixture_of(c), c->name, with_kernels, fired);
+        if (is_chosen(names, c->name)) different += count_different(fixture_of(c), c->name, with_kernels, fired);
     assert_int_equal(different, 0);
 }
 
 TEST(fusions_change_no_bit) {
     bool fired[RULE_LIMIT] = {0};
     assert_same(false, fired);
-    assert_fired(fixtures, __func__, fired);
+    if (!*names) assert_fired(fixtures, __func__, fired);
 }
 
 TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
 
 /* Each compute capability has bits of its own, and both of Hopper's sets of kernels give the same but for FP8. */
 TEST(the_bits_are_those_of_the_arithmetics_version) {
+    if (*names) skip();
     uint64_t hashes[3] = {0}, *hash = hashes, rows[ROWS];
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
         hash += c->starts_hash;
@@ -181,6 +185,7 @@ TEST(a_few_steps_run) {
 
 int main(int count, char **words) {
     need_gpu();
+    names = words + KERF_MIN(count, 1);
     few = count > 1 && strcmp(words[1], "few") == 0;
     const struct CMUnitTest few_tests[] = {cmocka_unit_test(a_few_steps_run)};
     const struct CMUnitTest tests[] = {

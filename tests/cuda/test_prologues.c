@@ -17,7 +17,10 @@ static const model_case cases[] = {
      {.layers = 1, .hidden = 2112, .ffn = 32, .heads = 2},
      "q4_0",
      "q8_0",
-     .kernels = {"mma_w4_t1_narrow", "mma_plain"}},
+     .kernels = {"mma_w2_t1_r220", "mma_plain"}},
+    /* Its matmuls fill a card: with wide and narrow tiles together, with many warps, and with too long a row to hold.
+     */
+    {"tall", {"qwen3", .layers = 1, .hidden = 256, .ffn = 8704, .heads = 32, 4, 128}, .quant = "q4_k_m"},
     {"qwen3", {"qwen3", KERF_F16, .layers = 1, .heads = 12, .head_dim = 48}, .kernels = {"row_plain"}},
     {"qwen3-q8_0", {"qwen3", KERF_F16, .layers = 1, .heads = 18, 1, 64}, .kv_type = "q8_0"},
     {"qwen3_5", {"qwen3_5", KERF_F16, .layers = 2, .heads = 2, 1, 256, .value_heads = 10}, .kv_type = "bf16"},
@@ -33,12 +36,6 @@ static const model_case cases[] = {
 
 static fixture fixtures[KERF_COUNT(cases)];
 static char **names;
-
-static bool is_chosen(const model_case *c) {
-    for (char **name = names; *name; name++)
-        if (strcmp(*name, c->name) == 0) return true;
-    return !*names;
-}
 
 static void run(fixture *r, const variant *v, uint32_t position, uint32_t rows, uint32_t source, uint32_t target) {
     kerf_span span;
@@ -81,7 +78,7 @@ TEST(prologues_change_no_bit) {
     bool fired[RULE_LIMIT] = {0};
     size_t different = 0;
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
-        if (!is_chosen(c)) continue;
+        if (!is_chosen(names, c->name)) continue;
         fixture *r = &fixtures[c - cases];
         open_fixture(r, c);
         run(r, r->variants, 0, PROMPT, 0, 0);

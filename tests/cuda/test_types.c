@@ -15,9 +15,8 @@ static char **named;
 static fixture fixtures[KERF_DTYPE_COUNT];
 
 static bool is_tested(kerf_dtype type) {
-    bool is_named = !*named;
-    for (char **name = named; *name; name++) is_named |= strcmp(*name, kerf_dtypes[type].name) == 0;
-    return is_named && kerf_dtype_is_quantized(type) && kerf_dtypes[type].scheme != KERF_SCHEME_FP8;
+    return is_chosen(named, kerf_dtypes[type].name) && kerf_dtype_is_quantized(type) &&
+           kerf_dtypes[type].scheme != KERF_SCHEME_FP8;
 }
 
 /* Where a type's rows have factors, the table's rows differ in size by up to 2^19, and a row's blocks by up to 2^5. */

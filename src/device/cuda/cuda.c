@@ -78,6 +78,9 @@ static kerf_status allocate_scratch(kerf_gpu *gpu, kerf_error *err) {
     KERF_TRY(kerf_gpu_allocate(gpu, &CUDA->partials, KERF_CUDA_PARTIAL_BYTES, "attention's partial sums", err));
     KERF_TRY(kerf_gpu_allocate(gpu, &CUDA->arrivals, KERF_CUDA_SHARED_HEADS * sizeof(uint32_t), "counters", err));
     KERF_TRY(fill(gpu, CUDA->arrivals.address, 0, CUDA->arrivals.size, err));
+    const size_t letters = (size_t)KERF_CUDA_ROW_ATTENDERS * gpu->device.identity.cores;
+    KERF_TRY(kerf_gpu_allocate(gpu, &CUDA->mailboxes, letters * KERF_CUDA_LETTER_BYTES, "attention's mailboxes", err));
+    KERF_TRY(fill(gpu, CUDA->mailboxes.address, 0xff, CUDA->mailboxes.size, err));
     return CUDA->draws_ended ? KERF_OK : CALL(EventCreate, &CUDA->draws_ended, KERF_CU_EVENT_UNTIMED);
 }
 
@@ -138,6 +141,7 @@ static void close_cuda(kerf_device *device) {
     kerf_gpu_free(&cuda->gpu, &cuda->partials);
     kerf_gpu_free(&cuda->gpu, &cuda->universal.partials);
     kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
+    kerf_gpu_free(&cuda->gpu, &cuda->mailboxes);
     for (size_t i = 0; i < KERF_COUNT(cuda->adapters); i++) kerf_gpu_free(&cuda->gpu, &cuda->adapters[i]);
     kerf_universal_close(&cuda->universal);
     kerf_gpu_finish(&cuda->gpu);

@@ -23,6 +23,7 @@ typedef struct {
 enum {
     KERF_CUDA_PARTIAL_BYTES = 64 << 20,
     KERF_CUDA_SHARED_HEADS = 1 << 15, /* the most whose tiles are shared among blocks in one launch */
+    KERF_CUDA_ROW_ATTENDERS = 2,      /* blocks of attention_row.cu on each core, among which rows are shared */
     KERF_CUDA_ADAPTED_ROWS = 8192,    /* the most of a step that has adapters */
 };
 
@@ -63,6 +64,7 @@ typedef struct {
     void *copies;                   /* the stream of streamed weights; NULL until one is copied */
     kerf_gpu_kernel *stamp, *draw, *all_gather, *read_memory, *multiply_add;
     kerf_gpu_memory partials, arrivals; /* where blocks that share a sum leave their parts, and count them */
+    kerf_gpu_memory mailboxes;          /* see kernels/attention/mailbox.cuh */
     size_t draw_offset;                 /* of the table that draws read, in the step's */
     kerf_cuda_phases phases;
     kerf_cuda_joined joined;

@@ -58,5 +58,6 @@ kerf_status kerf_cuda_issue(kerf_gpu *gpu, kerf_issued *issued, const void *laun
     const kerf_cuda_launch *bound = launch;
     issuer i = {(const kerf_cuda *)gpu, step, *bound, overlaps && !bound->starts_alone, issued};
     if (bound->skews) i.launch.grid[0] *= kerf_cuda_skew(bound->skews, step);
+    if (i.launch.grid[0] > bound->grid[0]) i.launch.args.mailboxes = 0; /* there are too few for so many blocks */
     return kerf_repeat_expand(rule, step, issue_call, &i, err);
 }

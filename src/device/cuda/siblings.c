@@ -25,7 +25,7 @@ static const kerf_cuda_variant matmuls[] = {
     WARPS(8, 98),
     WARPS(16, 98),
     WARPS(32, 98),
-    NARROW(1),
+    {"mma_row", KERF_CUDA_MMA, 17, 1, 220, .is_fitted = true},
     NARROW(8),
     MMA(8, 64, 98),
     MMA(8, 128, 98),
@@ -218,6 +218,7 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
    free lets the next one do so. */
 static double matmul_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double tile_bytes = tile_bytes_of(p->dtype), steps = p->k / 16.0;
+    if (v->is_fitted) return KERF_MAX(steps * 27 / cycles_a_ns, p->n / 16.0 * steps * tile_bytes / memory_bytes_a_ns);
     const size_t items = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
     const double cycles = step_cycles(v, p->dtype, tile_bytes) * (v->is_paired ? 0.93 : 1);
     const double compute = (double)kerf_div_up(items, CORES) * steps * cycles / cycles_a_ns;

@@ -25,6 +25,7 @@ typedef struct {
     uint32_t warps;
     uint32_t tokens, ring_kib; /* of a matmul */
     bool is_narrow;            /* its tiles have one panel, unless the next op needs two */
+    bool is_fitted;            /* it has the panels and, up to `warps`, the warps that fill the card */
     bool is_paired;            /* two blocks share their fetches of the tokens */
     bool is_e4m3;              /* it multiplies FP8 weights and rows on Hopper's FP8 tensor cores */
     bool is_reference;

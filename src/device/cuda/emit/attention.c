@@ -23,6 +23,7 @@ void kerf_cuda_share_rows(kerf_cuda_emission *e, uint32_t teams, uint32_t reside
     launch->grid[0] = KERF_MAX(room / rows / teams, 1), launch->grid[1] = teams, launch->grid[2] = rows;
     launch->args.partials = e->cuda->partials.address;
     launch->args.arrivals = e->cuda->arrivals.address;
+    launch->args.mailboxes = e->cuda->mailboxes.address;
     launch->args.partial_tiles = (uint32_t)(e->cuda->partials.size / tile_bytes / rows);
     launch->args.count = KERF_MAX(cores / 4, 2); /* see kernels/attention/partials.cuh */
 }
@@ -42,7 +43,7 @@ void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t 
 static void shape_grid(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
     const uint32_t teams = cache->heads * parts_of(cache), group = heads / cache->heads;
     if (e->variant->form == KERF_CUDA_ATTEND_ROW)
-        kerf_cuda_share_rows(e, teams * (uint32_t)kerf_div_up(group, 16), 2,
+        kerf_cuda_share_rows(e, teams * (uint32_t)kerf_div_up(group, 16), KERF_CUDA_ROW_ATTENDERS,
                              sizeof(float) * heads * parts_of(cache) * (KERF_CUDA_PARTIAL_HEAD + part_of(cache)));
     else
         kerf_cuda_shape_row_blocks(e, teams, group, 16 * e->variant->warps);
@@ -92,6 +93,8 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     kerf_buffer_printf(&e->constants, "#define SINKS %u\n#define MIXED_KEYS %d\n", node->weight_count,
                        e->gpu->kv_type == KERF_Q4_0 && !cache->index_dim);
     if (by_row) kerf_buffer_printf(&e->constants, "#define BLOCK %u\n", node->params.block);
+    const bool rehearses = e->cuda->hopper && e->plan->max_rows == 1 && !node->params.block;
+    if (by_row) kerf_buffer_printf(&e->constants, "#define REHEARSES %d\n", rehearses);
     if (node->params.block) kerf_buffer_printf(&e->constants, "#define TOP_K %u\n", node->params.top_k);
     kerf_buffer_printf(&e->constants, "#define BIDIRECTIONAL %d\n", node->params.bidirectional);
     kerf_cuda_define_epilogue(e, chain);

@@ -12,7 +12,8 @@ typedef struct {
     const kerf_group *group;
     const kerf_cuda_variant *variant;
     kerf_chains prologue, chains;
-    uint32_t held_rows; /* inputs of a matmul that each block holds whole in shared memory */
+    uint32_t held_rows;   /* inputs of a matmul that each block holds whole in shared memory */
+    uint32_t wide_chains; /* the first so many matmuls keep two panels in a narrow variant */
     kerf_buffer constants;
     kerf_cuda_launch *launch;
 } kerf_cuda_emission;
@@ -64,6 +65,10 @@ void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t 
 
 /* Appends a matmul's constants ADAPTED and SHARES_LORA_INPUT, and sets their argument. */
 void kerf_cuda_define_adapted(kerf_cuda_emission *e);
+
+/* prefetch.c. A matmul of one row may be paced, as kernels/ring.cuh says, and then calls prefetch_later_weights. */
+bool kerf_cuda_is_paced(const kerf_cuda_emission *e);
+void kerf_cuda_add_prefetches(kerf_cuda_emission *e);
 
 /* kernels/ring.cuh has the layout. */
 typedef struct {

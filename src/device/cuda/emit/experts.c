@@ -181,6 +181,7 @@ static kerf_status emit_expert_row(kerf_cuda_emission *e, kerf_error *err) {
     launch->threads = (variant.warps + 1) * 32;
     launch->grid[0] = (uint32_t)kerf_div_up(items, kerf_div_up(items, e->gpu->device.identity.cores));
     launch->args.count = is_route_ready(e, chain->source);
+    kerf_cuda_add_prefetches(e);
     return kerf_gpu_ask(&launch->kernel, e->gpu, &e->constants, "expert_row.cu", ring.shared_bytes, err);
 }
 

@@ -18,8 +18,10 @@ enum {
     KERF_CUDA_LORA_SPLITS = 16, /* the most parts that a sum of Ax is made in */
     KERF_CUDA_ALL = -1,
     KERF_CUDA_PROLOGUE_THREADS = 256,
-    KERF_CUDA_BARRIER_BYTES = 256, /* after a ring's stages */
-    KERF_CUDA_PARTIAL_HEAD = 4,    /* floats before a partial's outputs: its highest score, its sum, and padding */
+    KERF_CUDA_BARRIER_BYTES = 256,     /* after a ring's stages */
+    KERF_CUDA_PREFETCHES = 8,          /* matrices of one launch */
+    KERF_CUDA_LETTER_BYTES = 18 << 10, /* that a block of attention can post */
+    KERF_CUDA_PARTIAL_HEAD = 4,        /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
 
 typedef unsigned long long kerf_cuda_address;
@@ -125,10 +127,24 @@ typedef struct {
     unsigned cache_group;
 } kerf_cuda_chain_args;
 
+/* For k from `first` to `end`, a matrix's piece k * leap % pieces is asked for. With `expert_bytes`, its pieces are
+   those of the chosen experts, by turns. */
+typedef struct {
+    kerf_cuda_address address, expert_bytes;
+    unsigned pieces, leap, first, end;
+    unsigned is_kept; /* while other weights pass through the cache */
+} kerf_cuda_prefetch;
+
+typedef struct {
+    unsigned count, piece_bytes, choices;
+    int delay, pause; /* a block's cycles before its first piece, and between two */
+    kerf_cuda_prefetch matrices[KERF_CUDA_PREFETCHES];
+} kerf_cuda_prefetches;
+
 typedef struct {
     kerf_cuda_address step;
     kerf_cuda_address stamp; /* gets the time at which the launch before this one ended */
-    kerf_cuda_address partials, arrivals;
+    kerf_cuda_address partials, arrivals, mailboxes;
     kerf_cuda_address codes, code_scales; /* a matmul's input, once it is rounded to E4M3 */
     unsigned partial_tiles;               /* that `partials` holds for each head of each row */
     unsigned count; /* a service's, a draw's logits, or with adapters the first linear node's number */
@@ -136,6 +152,7 @@ typedef struct {
     unsigned is_in_tail;      /* a matmul's: it serves only hidden states */
     kerf_cuda_rows inputs[2]; /* the second and third of an op that has several, such as a scan */
     kerf_cuda_chain_args chains[KERF_CUDA_PROLOGUE + KERF_CUDA_CHAINS];
+    kerf_cuda_prefetches prefetches;
 } kerf_cuda_args;
 
 #endif

@@ -3,12 +3,13 @@
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
 // Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
-// PANEL_BYTES, PAIRED, RESIDENT, STAGING_BYTES, ADAPTED and SHARES_LORA_INPUT; and E4M3, if the sums are those of
-// e4m3_multiply.cuh instead.
+// PANEL_BYTES, TILE_PANELS, UNDER_WAY, PAIRED, RESIDENT, STAGING_BYTES, ADAPTED and SHARES_LORA_INPUT; and E4M3, if the
+// sums are those of e4m3_multiply.cuh instead.
 #include "chain.cuh"
 #include "held_row.cuh"
 #include "lora_overlap.cuh"
 #include "multiply.cuh"
+#include "prefetch.cuh"
 #include "staged_outputs.cuh"
 #include "weights.cuh"
 #if E4M3
@@ -61,15 +62,15 @@ INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const Ten
         panels[i] = chain.matrices[P::GATED ? i % 2 : 0] + panel * side_bytes<P>(i % 2, UNITS);
     }
     const bool read_once = item.rows <= TOKENS;
-    const u32 early = item.is_first ? least(STAGES, FILLS) : 0;
+    const u32 early = item.is_first && !HOLDS_ROW ? least(UNDER_WAY ? UNDER_WAY : STAGES, FILLS) : 0;
     ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<P>(panels, i, read_once);
 #if E4M3
     if (item.is_first && !HELD_ROWS) IS_ROUNDED ? wait_for_inputs(args) : await_shared_rows();
 #else
-    if (item.is_first) OVERLAPS_LORA ? await_input(args) : wait_for_inputs(args);
+    if (item.is_first && !HOLDS_ROW) OVERLAPS_LORA ? await_input(args) : wait_for_inputs(args);
 #endif
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
-        if (i >= early) ring.await_empty(), ring.fill_panels<P>(panels, i, read_once);
+        if (i >= early) ring.await_empty(), ring.await_turn(), ring.fill_panels<P>(panels, i, read_once);
         if (!HELD_ROWS) ring.fill_tokens(map, chain.in, item.token, item.rows, i * STAGE_UNITS);
 #if E4M3
         fill_scales(ring, args, item.token, i * STAGE_UNITS);
@@ -258,6 +259,7 @@ KERNEL((FILLER + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_
         if (warp == FILLER && fills()) {
             if constexpr (HOPPER && !HOLDS_ROW) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
             run_items<true, MATMULS>(ring, args, map, start, rows, warp);
+            prefetch_later_weights(args.prefetches, ring);
             if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
         }
     }

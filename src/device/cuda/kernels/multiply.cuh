@@ -27,7 +27,7 @@ template <class P, bool = P::QUANTIZED> struct TileReader {
     PanelReader<typename P::Second> second;
     int panels, lane;
 
-    INLINE TileReader(int warp, int lane) : panels(PANELS_AT + 2 * warp * PANEL_BYTES), lane(lane) {}
+    INLINE TileReader(int warp, int lane) : panels(PANELS_AT + TILE_PANELS * warp * PANEL_BYTES), lane(lane) {}
 
     INLINE void enter(const Ring &ring) {
         first.next = ring.address() + panels, second.next = first.next + PANEL_BYTES;
@@ -53,17 +53,18 @@ template <class P> struct TileReader<P, false> {
 
         INLINE u32 at(int step, int i) const { return steps[step][i]; }
     };
-    u32 own, stage;
+    u32 own, next;
+    int lane;
 
     INLINE TileReader(int warp, int lane)
-        : own(PANELS_AT + (2 * warp + lane / 8 % 2) * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16) {}
+        : own(PANELS_AT + (2 * warp + lane / 8 % 2) * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16), lane(lane) {}
 
-    INLINE void enter(const Ring &ring) { stage = ring.address(); }
+    INLINE void enter(const Ring &ring) { next = ring.address() + own; }
 
-    INLINE Unit load(u32, int unit) const {
+    INLINE Unit load(u32, int) {
         Unit loaded;
-        UNROLL for (int step = 0; step < 4; step++)
-            load_matrices(loaded.steps[step], stage + own + (unit * 4 + step) * 256);
+        UNROLL for (int step = 0; step < 4; step++) load_matrices(loaded.steps[step], next + step * 256);
+        next += 4 * 256;
         return loaded;
     }
 
@@ -243,7 +244,7 @@ template <class P> struct Stream {
 };
 
 template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
-    if constexpr (P::QUANTIZED && OCTETS == 1)
+    if constexpr (P::QUANTIZED ? OCTETS == 1 : UNDER_WAY > 0)
         Stream<P>{{warp, lane}, sums}.run(ring);
     else
         multiply_by_stages<P>(sums, ring, warp, lane);

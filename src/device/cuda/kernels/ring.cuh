@@ -2,7 +2,9 @@
 // A stage holds STAGE_UNITS units of columns: first the tokens', then two panels of weights for each warp. The tokens
 // are lines of 128 bytes, [unit][token], and the 16-byte piece i of line l lies at i ^ l % 8, or at i if there is one
 // token. If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both. If HOLDS_ROW, the
-// step has one row. It lies whole behind the barriers, at HELD_AT, and no stage has tokens.
+// step has one row. It lies whole behind the barriers, at HELD_AT, and no stage has tokens. If UNDER_WAY is not 0, the
+// launch is paced: no more than that many fills are under way at once, since every other load on the card waits behind
+// them.
 #pragma once
 #include "stages.cuh"
 #include "weights.cuh"
@@ -24,6 +26,7 @@ constexpr int LINE = UNIT * 2, TOKEN_BYTES = HOLDS_ROW || HELD_ROWS ? 0 : STAGE_
 constexpr int HELD_AT = STAGES * STAGE_BYTES + KERF_CUDA_BARRIER_BYTES;
 constexpr int UNIT_STRIDE = HOLDS_ROW ? LINE : TOKENS * LINE; // from a piece of a token to that in its next unit
 constexpr int PANELS_AT = round_up(TOKEN_BYTES, 1024);
+constexpr u64 EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000; // policies of the L2 cache
 
 struct alignas(64) TensorMap {
     u64 opaque[16];
@@ -37,6 +40,9 @@ INLINE u32 piece_offset(int unit, int token, int piece) {
 INLINE void await_partner() {
     if constexpr (PAIRED) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
+
+// Of a stage's panel i, where each warp has two numbers. If no tile has a second panel, TILE_PANELS is 1.
+constexpr int panel_at(int i) { return PANELS_AT + (i / 2 * TILE_PANELS + i % 2) * PANEL_BYTES; }
 
 using Panels = u64[2 * WARPS];
 
@@ -56,6 +62,17 @@ struct Ring : Stages {
     INLINE u32 piece_at(int fill, int unit, int token, int piece) const {
         if constexpr (HOLDS_ROW) return held + (fill * STAGE_UNITS + unit) * LINE + piece * 16;
         return address() + piece_offset(unit, token, piece);
+    }
+
+    // The ring as it was `count` fills ago, at most STAGES. Before the first fill, a stage counts as full.
+    INLINE Ring behind(u32 count) const {
+        const bool wraps = stage < count;
+        return {{memory, stage - count + (wraps ? STAGES : 0), parity ^ wraps}};
+    }
+
+    // Before a fill.
+    INLINE void await_turn() const {
+        if constexpr (UNDER_WAY > 0) behind(UNDER_WAY).await_full();
     }
 
     INLINE void start() const { Stages::start(FILLERS, WARPS * (32 + PAIRED)), await_partner(); }
@@ -83,7 +100,6 @@ struct Ring : Stages {
 #if HOPPER
     // Fill number `fill` of each panel of P's tiles. The tokens must follow.
     template <class P> INLINE void fill_panels(const Panels &panels, u32 fill, bool read_once) const {
-        constexpr u64 EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      :
                      : "r"(full()), "r"(WARPS * (fill_bytes<P>(0, fill) + fill_bytes<P>(1, fill)) +
@@ -94,9 +110,8 @@ struct Ring : Stages {
             asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%0], [%1], %2, [%3], %4;"
                          :
-                         : "r"(address() + PANELS_AT + i * PANEL_BYTES),
-                           "l"(panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS)), "r"(bytes), "r"(full()),
-                           "l"(read_once ? EVICT_FIRST : EVICT_NORMAL)
+                         : "r"(address() + panel_at(i)), "l"(panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS)),
+                           "r"(bytes), "r"(full()), "l"(read_once ? EVICT_FIRST : EVICT_NORMAL)
                          : "memory");
         }
     }
@@ -116,7 +131,7 @@ struct Ring : Stages {
 #else
     template <class P> INLINE void fill_panels(const Panels &panels, u32 fill, bool) const {
         UNROLL for (int i = 0; i < 2 * WARPS; i += P::Second::UNIT_BYTES ? 1 : 2) {
-            const u32 bytes = fill_bytes<P>(i % 2, fill), to = address() + PANELS_AT + i * PANEL_BYTES;
+            const u32 bytes = fill_bytes<P>(i % 2, fill), to = address() + panel_at(i);
             for (u32 done = threadIdx.x % 32 * 16; done < bytes; done += 32 * 16)
                 copy_16(to + done, panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS) + done);
         }

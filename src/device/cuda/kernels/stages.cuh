@@ -50,6 +50,16 @@ struct Stages {
     INLINE void await_empty() const { await(empty(), parity ^ 1); }
     INLINE void release() const { arrive(empty()); }
 
+    // Whether the users of this turn of the stage are done with it.
+    INLINE bool is_released() const {
+        u32 done;
+        asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                     : "=r"(done)
+                     : "r"(empty()), "r"(parity)
+                     : "memory");
+        return done;
+    }
+
     INLINE void arrive_after_copies() const {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
     }

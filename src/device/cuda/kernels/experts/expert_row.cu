@@ -1,45 +1,32 @@
 // The chosen experts' matmuls for a step of one row, summed as in matmul.cu. A block holds the row's inputs in shared
-// memory. Task t is tile t / TOP_K of choice t % TOP_K, and a block's work item is a task for each of its WARPS.
+// memory. A task is a tile of one choice, and a block's work item is a task for each of its WARPS.
 // The launch is either a gated pair, which if ROUTES first chooses the experts; or one matmul and the weighted sum of
 // its choices, and then WARPS is a multiple of TOP_K.
 // Constants: those of experts.cu, where EPILOGUE_OP and STORE follow any sum; and if ROUTES, those of route.cuh.
-#include "chain.cuh"
-#include "multiply.cuh"
-#include "weights.cuh"
-#if E4M3
-#include "e4m3_multiply.cuh"
-#endif
+#include "expert_tile.cuh"
+#include "prefetch.cuh"
 #if ROUTES
 #include "route.cuh"
 #endif
 
-using Next = EPILOGUE_OP;
-using Store = STORE;
-constexpr bool GATED = Next::OPERAND == Operand::up;
-
-struct Tile {
-    using First = FIRST_PANEL;
-    using Second = SECOND_PANEL;
-    static constexpr bool QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
-};
-
-constexpr u32 PANELS = ROWS / PANEL, TILES = GATED ? PANELS : PANELS / 2, ITEMS = div_up(TILES * TOP_K, WARPS);
+constexpr u32 TILES = GATED ? PANELS : PANELS / 2, ITEMS = div_up(TILES * TOP_K, WARPS);
 constexpr u32 USERS = 32 * WARPS, INPUTS = INPUT_EACH ? TOP_K : 1, INPUT_PIECES = UNITS * LINE / 16;
 
 __shared__ u32 chosen[TOP_K];
 __shared__ float chosen_weights[TOP_K];
 
-// A task's panel among those of all experts. A task past the last does the last tile again.
-INLINE u32 panel_of(u32 task, int side) {
-    const u32 tile = min(task / TOP_K, TILES - 1);
-    return chosen[task % TOP_K] * PANELS + (GATED ? tile : 2 * tile + side);
-}
+// A gated pair's block reads few experts, and a sum's block all. A task past the last does an earlier one's work again.
+INLINE u32 choice_of(u32 task) { return GATED ? min(task / TILES, TOP_K - 1U) : task % TOP_K; }
+INLINE u32 tile_of(u32 task) { return GATED ? task % TILES : min(task / TOP_K, TILES - 1); }
+
+// A task's panel among those of all experts.
+INLINE u32 panel_of(u32 task, int side) { return chosen[choice_of(task)] * PANELS + Tile::panel(tile_of(task), side); }
 
 // By the filling warp. args.count is as in experts.cu. The route may hold anything while a launch is timed alone.
 INLINE void choose_experts(const kerf_cuda_args &args) {
     const u32 lane = threadIdx.x % 32;
 #if ROUTES
-    const Choice own = route(args, args.chains[KERF_CUDA_PROLOGUE], 0);
+    const Choice own = route(args, args.chains[KERF_CUDA_PROLOGUE], 0, blockIdx.x == 0);
     if (lane < TOP_K) chosen[lane] = own.expert, chosen_weights[lane] = own.value;
 #else
     const float *route = at<float>(args.chains[0].route.address);
@@ -71,7 +58,7 @@ INLINE void fetch_weights(Ring &ring, Chain &chain, u32 item) {
     UNROLL for (int i = 0; i < 2 * WARPS; i++) panels[i] =
         chain.matrices[GATED ? i % 2 : 0] + (u64)panel_of(item * WARPS + i / 2, i % 2) * side_bytes<Tile>(i % 2, UNITS);
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
-        ring.await_empty(), ring.fill_panels<Tile>(panels, i, true);
+        ring.await_empty(), ring.await_turn(), ring.fill_panels<Tile>(panels, i, true);
         if constexpr (!HOPPER) ring.arrive_after_copies();
     }
 }
@@ -93,7 +80,7 @@ INLINE float2 dot(Ring &ring, Chain &chain, u32 task, int warp) {
     float2 biases;
     if constexpr (FIRST_BIAS) biases.x = at<float>(chain.vectors[0])[panel_of(task, 0) * PANEL + lane / 4];
     if constexpr (SECOND_BIAS) biases.y = at<float>(chain.vectors[GATED])[panel_of(task, 1) * PANEL + lane / 4];
-    const u32 input = task % INPUTS;
+    const u32 input = choice_of(task) % INPUTS;
     Sums sums; // with `= {}` and 16-bit weights, NVRTC 13.0 never finishes
     UNROLL for (float &sum : sums[0]) sum = kept(0.0F);
 #if E4M3
@@ -118,7 +105,8 @@ INLINE void gate(Ring &ring, const kerf_cuda_args &args, int warp) {
         const u32 task = item * WARPS + warp, lane = threadIdx.x % 32;
         const float2 both = dot(ring, chain, task, warp);
         if (lane % 4 == 0 && task < TILES * TOP_K)
-            Store::put(out, task % TOP_K * ROWS + task / TOP_K * PANEL + lane / 4, Next::apply(chain, both.x, both.y));
+            Store::put(out, choice_of(task) * ROWS + tile_of(task) * PANEL + lane / 4,
+                       Next::apply(chain, both.x, both.y));
     }
 }
 
@@ -143,7 +131,7 @@ INLINE void sum(Ring &ring, const kerf_cuda_args &args, int warp) {
     }
 }
 
-KERNEL(USERS + 32, WARPS > 8 ? 1 : 2)(PARAMETER kerf_cuda_args args) {
+KERNEL(USERS + 32, RESIDENT)(PARAMETER kerf_cuda_args args) {
     extern __shared__ __align__(1024) char memory[];
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     Ring ring = {memory};
@@ -164,5 +152,6 @@ KERNEL(USERS + 32, WARPS > 8 ? 1 : 2)(PARAMETER kerf_cuda_args args) {
     choose_experts(args);
     if (!fills()) return;
     ROLLED for (u32 item = blockIdx.x; item < ITEMS; item += gridDim.x) fetch_weights(ring, args.chains[0], item);
+    prefetch_later_weights(args.prefetches, ring, chosen);
     if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
 }

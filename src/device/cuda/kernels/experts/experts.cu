@@ -1,14 +1,9 @@
 // The chosen experts' matmuls, summed as in matmul.cu. A block's work item is WARPS tiles of one expert times a bin
 // of choices. After the WARPS warps that multiply, one fetches weights, and GATHERERS fetch the choices' inputs.
 // With TOKENS of 1 each choice is its own bin, and nothing is sorted.
-// Constants: those of the ring; the types FIRST_PANEL, SECOND_PANEL, EPILOGUE_OP and STORE; EXPERTS, TOP_K, and one
-// expert's ROWS and COLUMNS; INPUT_EACH, if a row has an input for each choice; FIRST_BIAS and SECOND_BIAS.
-#include "chain.cuh"
-#include "multiply.cuh"
-#include "weights.cuh"
-#if E4M3
-#include "e4m3_multiply.cuh"
-#endif
+// Constants: those of expert_tile.cuh; EXPERTS, TOP_K, and one expert's COLUMNS; INPUT_EACH, if a row has an input for
+// each choice; FIRST_BIAS and SECOND_BIAS.
+#include "expert_tile.cuh"
 
 constexpr int THREADS = (WARPS + 1 + GATHERERS) * 32;
 #ifdef BY_HEAD
@@ -17,19 +12,7 @@ constexpr int THREADS = (WARPS + 1 + GATHERERS) * 32;
 #include "grouping.cuh"
 #endif
 
-using Next = EPILOGUE_OP;
-using Store = STORE;
-constexpr bool GATED = Next::OPERAND == Operand::up;
-
-struct Tile {
-    using First = FIRST_PANEL;
-    using Second = SECOND_PANEL;
-    static constexpr bool QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
-
-    static INLINE u32 panel(u32 tile, int side) { return GATED ? tile : 2 * tile + side; }
-};
-
-constexpr u32 PANELS = ROWS / PANEL, BLOCKS = div_up(PANELS, GATED ? WARPS : 2 * WARPS);
+constexpr u32 BLOCKS = div_up(PANELS, GATED ? WARPS : 2 * WARPS);
 
 // WARPS tiles from `tile`, and `count` choices from `start` in the order.
 struct WorkItem {

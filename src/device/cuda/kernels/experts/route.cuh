@@ -52,15 +52,19 @@ INLINE Choice choose(const Experts &values) {
     return own;
 }
 
-// These two give a lane's choice with its weight.
-INLINE Choice route_by_softmax(Chain &chain, const Experts &logits) {
+// These two give a lane's choice, with its weight if `weighs`.
+INLINE Choice route_by_softmax(Chain &chain, const Experts &logits, bool weighs) {
     const Choice own = choose(logits);
-    const float highest = __shfl_sync(~0U, own.value, 0);
-    const auto power = [&](float x) { return two_to_the((x - highest) * LOG2_E); };
-    float sum = NORMALIZE && lane_of_warp() < TOP_K ? power(own.value) : 0;
-    UNROLL for (int i = 0; i < EACH; i++) if (!NORMALIZE && exists(i)) sum += power(logits[i]);
-    const float weight = power(own.value) / total(sum);
-    return {own.expert, HAS_VECTOR ? weight * at<float>(chain.vectors[0])[own.expert] : weight};
+    float weight = 0;
+    if (weighs) { // NVRTC 13 hangs on an early return
+        const float highest = __shfl_sync(~0U, own.value, 0);
+        const auto power = [&](float x) { return two_to_the((x - highest) * LOG2_E); };
+        float sum = NORMALIZE && lane_of_warp() < TOP_K ? power(own.value) : 0;
+        UNROLL for (int i = 0; i < EACH; i++) if (!NORMALIZE && exists(i)) sum += power(logits[i]);
+        weight = power(own.value) / total(sum);
+        if constexpr (HAS_VECTOR) weight *= at<float>(chain.vectors[0])[own.expert];
+    }
+    return {own.expert, weight};
 }
 
 // Sets the values outside the highest groups to minus infinity. A lane sums a group, and then counts those above it.
@@ -106,13 +110,13 @@ INLINE Choice route_by_sigmoid(Chain &chain, const Experts &logits, const Expert
 }
 
 // By one warp of a block. It waits for the launch's inputs.
-INLINE Choice route(const kerf_cuda_args &args, Chain &chain, u32 row) {
+INLINE Choice route(const kerf_cuda_args &args, Chain &chain, u32 row, bool weighs = true) {
     Experts logits, biases = {};
     UNROLL for (int i = 0; i < EACH; i++) if (SIGMOID && HAS_VECTOR) biases[i] =
         at<float>(chain.vectors[0])[expert_at(i)];
     wait_for_inputs(args);
     UNROLL for (int i = 0; i < EACH; i++) logits[i] = row_at<float>(chain.in, row)[expert_at(i)];
-    return SIGMOID ? route_by_sigmoid(chain, logits, biases) : route_by_softmax(chain, logits);
+    return SIGMOID ? route_by_sigmoid(chain, logits, biases) : route_by_softmax(chain, logits, weighs);
 }
 
 INLINE void store_choice(Chain &chain, u32 row, Choice own) {
