@@ -7,6 +7,9 @@
 
 #include "device/cpu/emit/tile_op.h"
 
+/* Up to this many rows a thread starts on the rows that its matmuls had. With more, it keeps one head's keys near. */
+enum { CACHED_ROWS = 512 };
+
 typedef struct {
     kerf_cpu_launch launch;
     const kerf_self_attention_kernels *kernels;
@@ -28,9 +31,10 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     const kerf_cpu_call *call = argument;
     const kerf_cpu *cpu = call->cpu;
     const self_attention *a = (const self_attention *)call->launch;
-    const size_t head = item / call->factor, head_dim = a->params.head_dim;
+    const bool is_by_rows = cpu->step->rows <= CACHED_ROWS;
+    const size_t head = is_by_rows ? item % a->heads : item / call->factor, head_dim = a->params.head_dim;
     const size_t column = head * head_dim, kv_column = head / (a->heads / a->kv_heads) * head_dim;
-    const uint32_t first = item % call->factor * KERF_SELF_QUERIES;
+    const uint32_t first = (is_by_rows ? item / a->heads : item % call->factor) * KERF_SELF_QUERIES;
     for (uint32_t row = first; row < KERF_MIN(first + KERF_SELF_QUERIES, cpu->step->rows); row++) {
         const kerf_step_row *at = &cpu->rows[row];
         if (at->index % KERF_SELF_QUERIES) continue;

@@ -172,10 +172,29 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     }
 }
 
+/* The compiler's x86 baseline has only the prefetch for reading, which leaves a line shared with other cores. */
+INLINE void prefetch_to_write(const uint8_t *line) {
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %a0" : : "r"(line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+/* The rows of a matmul's tile are too short for the processor's own prefetcher, and stores that miss stall all else. */
+INLINE void prefetch_output(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
+    const uint8_t *y = kerf_operand_at(&op->out, tile, row);
+    const size_t block_bytes = op->out.in_scratch && op->matmul ? KERF_Q8_BLOCK * sizeof(float) : op->out.block_bytes;
+    for (size_t at = 0; at < tile->columns / KERF_Q8_BLOCK * block_bytes; at += KERF_LINE) prefetch_to_write(y + at);
+}
+
 void kerf_tile_ops_run(const kerf_tile_op *ops, size_t count, const kerf_tile *tile) {
     for (const kerf_tile_op *s = ops; s < ops + count; s++)
         if (s->matmul) multiply(s, tile);
-    for (uint32_t row = tile->row; row < tile->row + tile->rows; row++)
-        for (const kerf_tile_op *s = ops; s < ops + count; s++)
-            if (!s->matmul || s->bias) apply(s, tile, row);
+    for (uint32_t row = tile->row, end = row + tile->rows; row < end; row++)
+        for (const kerf_tile_op *s = ops; s < ops + count; s++) {
+            if (s->matmul && !s->bias) continue;
+            if (ops->matmul && row + 2 < end) prefetch_output(s, tile, row + 2);
+            apply(s, tile, row);
+        }
 }

@@ -1,13 +1,17 @@
 /* The emitter of every group without attention, state or expert matmuls. An item is one tile of one of the group's
    components. Fused or not, a node runs the same code. */
 #include "device/cpu/emit/component.h"
+#include "device/cpu/features.h"
 
-enum { TOKEN_MULTIPLE = 48, FEW_ROWS = 16 };
+enum { FEW_ROWS = 16, CACHED_BYTES = 8 << 20 };
 
 typedef struct {
     kerf_cpu_launch launch;
     kerf_cpu_kernel kernel;
     kerf_section section;
+    /* Weights that fit in the shared cache cost less to read again than activations do to pass between cores. Then a
+       thread starts on some rows, and otherwise on some columns. */
+    bool is_by_rows;
     uint32_t component_count;
     kerf_component components[];
 } tiles;
@@ -27,7 +31,9 @@ static uint32_t count_items(const kerf_cpu_call *call) {
 /* `factor` is the columns wanted in a tile. They narrow until no thread can wait long for another's last item. */
 static uint32_t divide_matmuls(kerf_cpu_call *call) {
     const uint32_t rows = call->part.rows, enough = call->cpu->device.threads * (rows <= FEW_ROWS ? 32 : 8);
-    call->tokens = (uint32_t)kerf_round_up(kerf_div_up(rows, kerf_div_up(rows, KERF_MATMUL_TOKENS)), TOKEN_MULTIPLE);
+    /* The tokens fill whole tiles of the kernel's. */
+    const size_t multiple = ((const tiles *)call->launch)->kernel.needs == KERF_CPU_AMX ? 48 : 12;
+    call->tokens = (uint32_t)kerf_round_up(kerf_div_up(rows, kerf_div_up(rows, KERF_MATMUL_TOKENS)), multiple);
     call->factor = KERF_WIDE_COLUMNS;
     if (count_items(call) < enough) call->factor = KERF_STREAMS * KERF_PANEL;
     if (count_items(call) < (rows == 1 ? call->cpu->device.threads : enough)) call->factor = KERF_TILE;
@@ -42,13 +48,15 @@ static uint32_t divide_rows(kerf_cpu_call *call) {
 /* Returns the item's component, and sets the tile's rows and columns. */
 static const kerf_component *locate(kerf_tile *tile, const kerf_cpu_call *call, uint32_t item) {
     const uint32_t rows = call->part.rows, down = (uint32_t)kerf_div_up(rows, call->tokens);
-    const kerf_component *c = ((const tiles *)call->launch)->components;
-    uint32_t across = item / down, columns = tile_columns(c, call->factor);
+    const tiles *t = (const tiles *)call->launch;
+    const kerf_component *c = t->components;
+    const uint32_t each = t->is_by_rows && down > 1 ? count_items(call) / down : 0;
+    uint32_t across = each ? item % each : item / down, columns = tile_columns(c, call->factor);
     while (across * columns >= c->width) {
         across -= (uint32_t)kerf_div_up(c->width, columns);
         columns = tile_columns(++c, call->factor);
     }
-    const uint32_t before = item % down * call->tokens;
+    const uint32_t before = (each ? item / each : item % down) * call->tokens;
     tile->row = call->part.first.row + before;
     tile->column = across * columns;
     tile->rows = KERF_MIN(call->tokens, rows - before);
@@ -106,14 +114,18 @@ static const kerf_cpu_launch *emit(const kerf_cpu_binding *b) {
     for (uint32_t i = 0; i < b->group->node_count; i++) count += b->group->flow[i].component == i;
     tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + count * sizeof(kerf_component));
     if (!t) return NULL;
-    *t = (tiles){
-        {b->kernel.matmuls ? divide_matmuls : divide_rows, run_item, upcoming, 0}, b->kernel, b->plan->section, 0};
+    *t = (tiles){{b->kernel.matmuls ? divide_matmuls : divide_rows, run_item, upcoming, 0},
+                 b->kernel,
+                 .section = b->plan->section};
+    size_t weight_bytes = 0;
     for (uint32_t first = 0; first < b->group->node_count; first++) {
         if (b->group->flow[first].component != first) continue;
         kerf_component *c = &t->components[t->component_count++];
         if (!kerf_component_bind(c, b, first, KERF_TILE)) return NULL;
         t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, c->scratch_bytes);
+        for (uint32_t i = 0; i < c->op_count; i++) weight_bytes += KERF_STREAMS * c->ops[i].matrix.stream_bytes;
     }
+    t->is_by_rows = weight_bytes <= CACHED_BYTES;
     return &t->launch;
 }
 

@@ -24,40 +24,45 @@ INLINE vf column_at(kerf_dtype type, const uint8_t *panel, size_t cols, size_t f
     return vf_load_e4m3(at + k * KERF_PANEL + lane) * vf_load(scales + lane * sizeof(float));
 }
 
-/* Columns [start, start + count) of a tile's weights: staged as [column][vector], or else all the columns, still in
- * their panels. */
-typedef struct {
-    size_t start, count;
-    bool is_staged;
-    const vf *staged;
-} columns;
-
-INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const columns *c, size_t first, size_t k) {
-    vf w[MOST_VECTORS];
-    UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
-        c->is_staged ? c->staged[(first + k) * shape.vectors + v]
-                     : column_at(type, panel_of(t, v), c->count, first, k, lane_of(v));
+INLINE void add_column(tile *t, tile_shape shape, const vf *w, size_t k) {
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-        const vf x = vf_splat(((const float *)t->x[i])[c->start + first + k]);
+        const vf x = vf_splat(((const float *)t->x[i])[k]);
         UNROLL for (size_t v = 0; v < shape.vectors; v++) t->sums[v][i] = vf_accumulate(t->sums[v][i], w[v], x);
     }
 }
 
-INLINE void one_chain(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token, columns c) {
-    const size_t steps = c.is_staged ? 16 : shape.vectors == MOST_VECTORS && !is_fp8(type) ? 2 : 4;
+INLINE void one_chain(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token) {
+    const size_t steps = shape.vectors == MOST_VECTORS && !is_fp8(type) ? 2 : 4, cols = p->cols;
     tile t;
-    tile_open(&t, shape, p, row, token, c.start == 0);
+    tile_open(&t, shape, p, row, token, true);
     lead ahead = lead_of(p, shape, row, token, steps * column_bytes(type));
-    for (size_t first = 0; first < c.count; first += steps, ahead.distance -= ahead.lag) {
-        if (!c.is_staged)
-            prefetch_panels(&t, shape, (ptrdiff_t)(first * column_bytes(type)) + ahead.distance,
-                            steps * column_bytes(type));
-        UNROLL for (size_t k = 0; k < steps; k++) tile_step(&t, shape, type, &c, first, k);
+    for (size_t first = 0; first < cols; first += steps, ahead.distance -= ahead.lag) {
+        prefetch_panels(&t, shape, (ptrdiff_t)(first * column_bytes(type)) + ahead.distance,
+                        steps * column_bytes(type));
+        UNROLL for (size_t k = 0; k < steps; k++) {
+            vf w[MOST_VECTORS];
+            UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
+                column_at(type, panel_of(&t, v), cols, first, k, lane_of(v));
+            add_column(&t, shape, w, first + k);
+        }
     }
-    tile_close(&t, shape, !c.is_staged || c.start + c.count == p->cols);
+    tile_close(&t, shape, true);
 }
 
-INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_t token, columns c, spare_row *spare) {
+INLINE void point_at_tokens(bf16_tile *b, const tile *t, size_t column) {
+    UNROLL for (size_t i = 0; i < b->rows; i++) {
+        b->x[i] = ((const kerf_bf16_block *)t->x[i])[column / KERF_Q8_BLOCK].wide;
+        b->sums[i] = (float *)t->y[i];
+    }
+}
+
+INLINE void next_32_columns(bf16_tile *b) {
+    b->from_zero = false;
+    UNROLL for (size_t i = 0; i < b->rows; i++) b->x[i] = ((const kerf_bf16_block *)b->x[i])[1].wide;
+}
+
+INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_t token, spare_row *spare) {
+    const size_t cols = p->cols;
     tile t;
     tile_open_in_place(&t, shape, p, row, token, spare);
     lead ahead = lead_of(p, shape, row, token, KERF_CHAIN * KERF_LINE);
@@ -65,39 +70,28 @@ INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_
     if (shape.tokens > 1) ahead.distance += KERF_CHAIN * KERF_LINE / 2;
     bf16_tile b = {shape.vectors,
                    shape.tokens,
-                   .pair_bytes = c.is_staged ? 2 * shape.vectors * sizeof(vf) : KERF_LINE,
-                   .is_wide = c.is_staged,
-                   .from_zero = c.start == 0,
-                   .prefetches = !c.is_staged,
+                   .pair_bytes = KERF_LINE,
+                   .from_zero = true,
+                   .prefetches = true,
                    .streams = shape.vectors / PANEL_VECTORS,
                    .ahead_lines = KERF_CHAIN};
-    UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-        b.x[i] = ((const kerf_bf16_block *)t.x[i])[c.start / KERF_Q8_BLOCK].wide;
-        b.sums[i] = (float *)t.y[i];
-    }
-    for (size_t offset = 0; offset < c.count / 2 * b.pair_bytes; offset += KERF_CHAIN * b.pair_bytes) {
-        UNROLL for (size_t v = 0; v < shape.vectors; v++) b.w[v] =
-            c.is_staged ? opaque((const uint8_t *)c.staged + offset) + v * sizeof(vf)
-                        : panel_of(&t, v) + offset + lane_of(v) * 4;
+    point_at_tokens(&b, &t, 0);
+    for (size_t offset = 0; offset < cols / 2 * b.pair_bytes; offset += KERF_CHAIN * b.pair_bytes) {
+        UNROLL for (size_t v = 0; v < shape.vectors; v++) b.w[v] = panel_of(&t, v) + offset + lane_of(v) * 4;
         UNROLL for (size_t s = 0; s < b.streams; s++) b.ahead[s] = t.panels[s] + offset + ahead.distance;
         add_32_columns(&b);
-        b.from_zero = false, ahead.distance -= ahead.lag;
-        UNROLL for (size_t i = 0; i < shape.tokens; i++) b.x[i] = ((const kerf_bf16_block *)b.x[i])[1].wide;
+        next_32_columns(&b);
+        ahead.distance -= ahead.lag;
     }
-    if (c.start + c.count == p->cols) tile_floor_in_place(&t, shape);
-}
-
-INLINE void multiply_tile(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token, columns c,
-                          spare_row *spare) {
-    if (type == KERF_BF16)
-        two_chains(p, shape, row, token, c, spare);
-    else
-        one_chain(p, type, shape, row, token, c);
+    tile_floor_in_place(&t, shape);
 }
 
 INLINE void direct_tile(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token,
                         spare_row *spare) {
-    multiply_tile(p, type, shape, row, token, (columns){.count = p->cols}, spare);
+    if (type == KERF_BF16)
+        two_chains(p, shape, row, token, spare);
+    else
+        one_chain(p, type, shape, row, token);
 }
 
 /* Widens weights in registers, on their way from memory. */
@@ -117,40 +111,94 @@ INLINE void direct(const kerf_matmul *p, kerf_dtype type) {
     }
 }
 
-/* Half a tile of columns is too short a run of each token's row for the processor's own prefetcher. */
-INLINE void prefetch_bf16_tokens(const kerf_matmul *p, size_t token, size_t tokens, size_t start, size_t count) {
-    for (size_t i = token; i < KERF_MIN(token + tokens, p->tokens); i++) {
-        const kerf_bf16_block *x = (const kerf_bf16_block *)(p->x + i * p->x_stride) + start / KERF_Q8_BLOCK;
-        for (size_t b = 0; b < count / KERF_Q8_BLOCK; b++)
-            __builtin_prefetch(x[b].wide), __builtin_prefetch(x[b].wide + KERF_CHAIN);
-    }
+/* Columns [start, start + count) of some rows of weights, as floats: [column][vector]. */
+typedef struct {
+    size_t row, start, count;
+    const vf *weights;
+} stage;
+
+/* The sums fill the registers. On AVX2, bf16 is faster with twice the rows, for half the tokens and columns. */
+INLINE tile_shape staged_shape(kerf_dtype type) {
+    const size_t vectors = type == KERF_BF16 && LANES == 8 ? TILE_VECTORS : NARROW_VECTORS;
+    return (tile_shape){vectors, SUM_REGISTERS / vectors};
 }
 
-/* Widens a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */
+/* Inlined among the loops that call them, these two would lose some of their sums' registers. */
+static __attribute__((noinline)) void staged_chain(const kerf_matmul *p, const stage *s, size_t token) {
+    enum { STEPS = KERF_LINE / sizeof(float) };
+    const tile_shape shape = staged_shape(KERF_F32);
+    tile t;
+    tile_open(&t, shape, p, s->row, token, s->start == 0);
+    UNROLL for (size_t i = 0; i < shape.tokens; i++) t.x[i] += s->start * sizeof(float);
+    const vf *w = s->weights, *end = w + s->count * shape.vectors;
+    do {
+        UNROLL for (size_t k = 0; k < STEPS; k++, w += shape.vectors) {
+            vf column[NARROW_VECTORS];
+            UNROLL for (size_t v = 0; v < shape.vectors; v++) column[v] = vf_load(w + v);
+            add_column(&t, shape, column, k);
+        }
+        UNROLL for (size_t i = 0; i < shape.tokens; i++) t.x[i] = opaque(t.x[i] + KERF_LINE);
+    } while (w < end);
+    tile_close(&t, shape, s->start + s->count == p->cols);
+}
+
+/* It prefetches the next tile's sums and activations, whose runs are too short for the processor's own prefetcher. */
+static __attribute__((noinline)) void staged_chains(const kerf_matmul *p, const stage *s, size_t token,
+                                                    spare_row *spare) {
+    const tile_shape shape = staged_shape(KERF_BF16);
+    const size_t next_tile = shape.tokens * p->x_stride;
+    tile t;
+    tile_open_in_place(&t, shape, p, s->row, token, spare);
+    bf16_tile b = {shape.vectors, shape.tokens, .pair_bytes = 2 * shape.vectors * sizeof(vf), .is_wide = true,
+                   .from_zero = s->start == 0};
+    point_at_tokens(&b, &t, s->start);
+    UNROLL for (size_t i = 0; i < 2 * shape.tokens; i++)
+        __builtin_prefetch(t.y[i / 2] + shape.tokens * p->y_stride + i % 2 * KERF_LINE);
+    const uint8_t *w = (const uint8_t *)s->weights, *end = w + s->count / 2 * b.pair_bytes;
+    do {
+        UNROLL for (size_t v = 0; v < shape.vectors; v++) b.w[v] = w + v * sizeof(vf);
+        UNROLL for (size_t i = 0; i < 2 * shape.tokens; i++)
+            __builtin_prefetch((const uint8_t *)b.x[i / 2] + next_tile + i % 2 * KERF_LINE);
+        add_32_columns(&b);
+        next_32_columns(&b);
+        w = opaque(w + KERF_CHAIN * b.pair_bytes);
+    } while (w < end);
+    if (s->start + s->count == p->cols) tile_floor_in_place(&t, shape);
+}
+
+INLINE const vf *widen(const kerf_matmul *p, kerf_dtype type, stage s) {
+    const size_t vectors = staged_shape(type).vectors;
+    vf *restrict const out = p->scratch;
+    for (size_t first = 0; first < s.count; first += 2) {
+        UNROLL for (size_t i = 0; i < 2 * vectors; i++) {
+            const size_t v = i % vectors;
+            out[first * vectors + i] =
+                column_at(type, panel_at(p, s.row + v * LANES), p->cols, s.start + first, i / vectors, lane_of(v));
+        }
+    }
+    return out;
+}
+
+/* Widens a tile of columns to memory that stays in the first-level cache, for all the tokens to use. One panel of f32
+   is such a tile as it lies. */
 INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
     const kerf_matmul copy = *matmul, *p = &copy;
-    /* The sums fill the registers. On AVX2, bf16 is faster with twice the rows, for half the tokens and columns. */
-    const size_t vectors = type == KERF_BF16 && LANES == 8 ? TILE_VECTORS : NARROW_VECTORS;
-    const tile_shape shape = {vectors, SUM_REGISTERS / vectors};
-    const size_t k_tile = 256 * NARROW_VECTORS / vectors;
+    const tile_shape shape = staged_shape(type);
+    const bool is_in_place = type == KERF_F32 && shape.vectors == PANEL_VECTORS;
+    const size_t k_tile = is_in_place ? 384 : 256 * NARROW_VECTORS / shape.vectors;
     spare_row spare = {0};
-    vf *restrict const unpacked = p->scratch;
     for (size_t start = 0; start < p->cols; start += k_tile)
         for (size_t row = 0; row < p->out_features; row += shape.vectors * LANES) {
-            const size_t count = KERF_MIN(k_tile, p->cols - start), offset = start * column_bytes(type);
-            for (size_t first = 0; first < count; first += 2) {
-                UNROLL for (size_t i = 0; i < 2 * shape.vectors; i++) {
-                    const size_t v = i % shape.vectors;
-                    unpacked[first * shape.vectors + i] = column_at(type, panel_at(p, row + v * LANES), p->cols,
-                                                                    start + first, i / shape.vectors, lane_of(v));
-                }
-            }
-            upcoming next = next_k_tile(p, shape, row, offset, count * column_bytes(type));
+            const size_t offset = start * column_bytes(type);
+            stage s = {row, start, KERF_MIN(k_tile, p->cols - start), NULL};
+            s.weights = is_in_place ? (const vf *)(panel_at(p, row) + offset) : widen(p, type, s);
+            upcoming next = next_k_tile(p, shape, row, offset, s.count * column_bytes(type));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                 prefetch_some(&next, shape, p);
-                if (vectors > NARROW_VECTORS && row == 0)
-                    prefetch_bf16_tokens(p, token + shape.tokens, shape.tokens, start, count);
-                multiply_tile(p, type, shape, row, token, (columns){start, count, true, unpacked}, &spare);
+                if (type == KERF_BF16)
+                    staged_chains(matmul, &s, token, &spare);
+                else
+                    staged_chain(matmul, &s, token);
             }
         }
 }

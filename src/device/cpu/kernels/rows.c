@@ -1,30 +1,27 @@
 /* The ops along one row. */
 #include "device/cpu/kernels/narrow_cache.h"
 
-INLINE vf times_sigmoid(vf x, vf u) { return x / (1 + vf_exp(-u)); }
+/* (1 + tanh(u)) / 2 is the sigmoid of 2u, which this gives. */
+INLINE vf gelu_logit(vf x) { return vf_fma(x * x, x * 0.044715F, x) * 1.5957691216F; }
 
-/* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
-INLINE vf gelu_of(vf x) { return times_sigmoid(x, vf_fma(x * x, x * 0.044715F, x) * 1.5957691216F); }
-
-/* The normal distribution's tail is Abramowitz and Stegun's formula 26.2.17, whose error is below 7.5e-8. */
-INLINE vf gelu_erf_of(vf x) {
+/* The normal distribution's tail is Abramowitz and Stegun's formula 26.2.17, whose error is below 7.5e-8. This takes
+   each exp(-x * x / 2) to the tail. */
+INLINE void normal_tails(vf *e, const vf *x, size_t count) {
     static const float terms[] = {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F};
-    const vf t = 1 / vf_fma(vf_abs(x), vf_splat(0.2316419F), vf_splat(1));
-    vf sum = vf_splat(terms[0]);
-    UNROLL for (size_t i = 1; i < KERF_COUNT(terms); i++) sum = vf_fma(sum, t, vf_splat(terms[i]));
-    const vf tail = vf_exp(x * x * -0.5F) * (sum * t * 0.3989422804F);
-    return x * vf_select(x < 0, tail, 1 - tail);
+    vf t[CHAINS_AT_ONCE], sums[CHAINS_AT_ONCE];
+    EACH_CHAIN(j, count) sums[j] = t[j] = 1 / vf_fma(vf_abs(x[j]), vf_splat(0.2316419F), vf_splat(1));
+    vf_polynomials(sums, count, terms, KERF_COUNT(terms));
+    EACH_CHAIN(j, count) e[j] *= sums[j] * t[j] * 0.3989422804F;
 }
 
 /* NaN in place of an infinity, which a function that levels off would hide. */
 INLINE vf finite_or_nan(vf x) { return vf_select(vf_abs(x) < INFINITY, x, vf_splat(NAN)); }
 
-/* Near zero the quotient would cancel, so the series takes over. */
-INLINE vf tanh_of(vf u) {
+/* `e` is exp(2u). Near zero the quotient would cancel, so the series takes over. */
+INLINE vf tanh_of(vf u, vf e) {
     static const float terms[] = {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
-    vf series = vf_splat(terms[0]);
-    UNROLL for (size_t i = 1; i < KERF_COUNT(terms); i++) series = vf_fma(series, u * u, vf_splat(terms[i]));
-    const vf e = vf_exp(u * 2);
+    vf series = u * u;
+    vf_polynomials(&series, 1, terms, KERF_COUNT(terms));
     return vf_select(vf_abs(u) < 0.25F, u * series, (e - 1) / (e + 1));
 }
 
@@ -33,43 +30,57 @@ INLINE vf relu2_of(vf x) {
     return positive * positive;
 }
 
-INLINE vf clamped_swiglu_of(vf gate, vf up, float limit) {
-    gate = vf_min(vf_splat(limit), finite_or_nan(gate));
-    up = vf_max(vf_splat(-limit), vf_min(vf_splat(limit), finite_or_nan(up)));
-    return times_sigmoid(gate, gate * 1.702F) * (up + 1);
-}
+INLINE vf at_most(vf x, float limit) { return vf_min(vf_splat(limit), finite_or_nan(x)); }
 
-/* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. Results are
-   floored, and so is an operand that may be a weight. */
+/* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. Results are floored, and so
+   is an operand that may be a weight. `e` is the exponential of the expression before, or in exact GELU the tail that
+   follows from that. The compiler drops an `e` that is not used. */
 #define ELEMENTWISE_OPS(X)                                                                 \
-    X(ADD, a + b)                                                                          \
-    X(MUL, (a * b))                                                                        \
-    X(GAIN, (a * vf_floored(b)))                                                           \
-    X(MINUS, a - vf_floored(b))                                                            \
-    X(CLAMP, vf_max(vf_floored(b), vf_min(vf_floored(vf_splat(scale)), finite_or_nan(a)))) \
-    X(SCALE, (a * vf_floored(vf_splat(scale))))                                            \
-    X(SOFTCAP, tanh_of(finite_or_nan(a) / scale) * scale)                                  \
-    X(SILU, times_sigmoid(a, a))                                                           \
-    X(SILU_MUL, times_sigmoid(a, a) * b)                                                   \
-    X(GELU, gelu_of(a))                                                                    \
-    X(GELU_MUL, gelu_of(a) * b)                                                            \
-    X(RELU2, relu2_of(a))                                                                  \
-    X(CLAMPED_SWIGLU, clamped_swiglu_of(a, b, scale))                                      \
-    X(GELU_ERF, gelu_erf_of(a))                                                            \
-    X(GELU_ERF_MUL, gelu_erf_of(a) * b)                                                    \
-    X(SIGMOID_MUL, times_sigmoid(b, finite_or_nan(a)))
+    X(ADD, a, a + b)                                                                       \
+    X(MUL, a, (a * b))                                                                     \
+    X(GAIN, a, (a * vf_floored(b)))                                                        \
+    X(MINUS, a, a - vf_floored(b))                                                         \
+    X(CLAMP, a, vf_max(vf_floored(b), at_most(a, kerf_floored(scale))))                    \
+    X(SCALE, a, (a * vf_floored(vf_splat(scale))))                                         \
+    X(SOFTCAP, finite_or_nan(a) / scale * 2, tanh_of(finite_or_nan(a) / scale, e) * scale) \
+    X(SILU, -a, a / (1 + e))                                                               \
+    X(SILU_MUL, -a, a / (1 + e) * b)                                                       \
+    X(GELU, -gelu_logit(a), a / (1 + e))                                                   \
+    X(GELU_MUL, -gelu_logit(a), a / (1 + e) * b)                                           \
+    X(RELU2, a, relu2_of(a))                                                               \
+    X(CLAMPED_SWIGLU, -(at_most(a, scale) * 1.702F),                                       \
+      at_most(a, scale) / (1 + e) * (vf_max(vf_splat(-scale), at_most(b, scale)) + 1))     \
+    X(GELU_ERF, (a * a * -0.5F), (a * vf_select(a < 0, e, 1 - e)))                         \
+    X(GELU_ERF_MUL, (a * a * -0.5F), (a * vf_select(a < 0, e, 1 - e) * b))                 \
+    X(SIGMOID_MUL, -finite_or_nan(a), b / (1 + e))
 
-#define ELEMENTWISE_KERNEL(op, expression)                                                                            \
-    INLINE vf lanes_##op(vf a, vf b, float scale) { return (void)b, (void)scale, vf_floored(expression); }            \
+INLINE vf operand_at(const float *x, size_t i, bool is_one) { return is_one ? vf_splat(*x) : vf_load(x + i); }
+
+#define ELEMENTWISE_KERNEL(op, exponent, expression)                                                                  \
+    INLINE vf exponent_##op(vf a, float scale) { return (void)scale, exponent; }                                      \
+    INLINE vf result_##op(vf a, vf b, vf e, float scale) {                                                            \
+        return (void)a, (void)b, (void)e, (void)scale, expression;                                                    \
+    }                                                                                                                 \
+    INLINE void vectors_##op(float *y, const float *a, const float *b, float scale, kerf_broadcast broadcast,         \
+                             size_t i, size_t count) {                                                                \
+        vf x[CHAINS_AT_ONCE], e[CHAINS_AT_ONCE];                                                                      \
+        EACH_CHAIN(j, count) x[j] = operand_at(a, i + j * LANES, broadcast == KERF_BROADCAST_A);                      \
+        EACH_CHAIN(j, count) e[j] = exponent_##op(x[j], scale);                                                       \
+        vf_exps(e, count);                                                                                            \
+        if (KERF_OP_##op == KERF_OP_GELU_ERF || KERF_OP_##op == KERF_OP_GELU_ERF_MUL) normal_tails(e, x, count);      \
+        EACH_CHAIN(j, count) {                                                                                        \
+            const vf other = operand_at(b, i + j * LANES, broadcast == KERF_BROADCAST_B);                             \
+            vf_store(y + i + j * LANES, vf_floored(result_##op(x[j], other, e[j], scale)));                           \
+        }                                                                                                             \
+    }                                                                                                                 \
     static void row_##op(float *y, const float *a, const float *b, float scale, kerf_broadcast broadcast, size_t n) { \
-        if (broadcast == KERF_BROADCAST_NONE)                                                                         \
-            for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_load(a + i), vf_load(b + i), scale)); \
-        else if (broadcast == KERF_BROADCAST_A)                                                                       \
-            for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_splat(*a), vf_load(b + i), scale));   \
-        else                                                                                                          \
-            for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_load(a + i), vf_splat(*b), scale));   \
+        const size_t run = (size_t)CHAINS_AT_ONCE * LANES;                                                            \
+        size_t i = 0;                                                                                                 \
+        for (; broadcast == KERF_BROADCAST_NONE && i + run <= n; i += run)                                            \
+            vectors_##op(y, a, b, scale, KERF_BROADCAST_NONE, i, CHAINS_AT_ONCE);                                     \
+        for (; i < n; i += LANES) vectors_##op(y, a, b, scale, broadcast, i, 1);                                      \
     }
-#define ELEMENTWISE_ENTRY(op, expression) [KERF_OP_##op] = row_##op,
+#define ELEMENTWISE_ENTRY(op, ...) [KERF_OP_##op] = row_##op,
 
 ELEMENTWISE_OPS(ELEMENTWISE_KERNEL)
 
@@ -128,9 +139,11 @@ INLINE const float *q8_block_at(const float *x, size_t left, float padded[KERF_Q
 }
 
 static void to_f32(void *y, const float *x, size_t n) {
-    for (size_t i = 0; i < kerf_round_up(n, KERF_Q8_BLOCK); i += LANES) {
-        const size_t at = KERF_MIN(i, n);
-        vf_store((float *)y + i, vf_floored(load_some(x + at, n - at)));
+    for (size_t i = 0; i < n; i += KERF_Q8_BLOCK) {
+        float padded[KERF_Q8_BLOCK];
+        const float *q8_block = q8_block_at(x + i, n - i, padded);
+        UNROLL for (size_t j = 0; j < KERF_Q8_BLOCK; j += LANES)
+            vf_store((float *)y + i + j, vf_floored(vf_load(q8_block + j)));
     }
 }
 

@@ -47,6 +47,14 @@ static void multiply(product p, size_t vectors) {
     if (vectors == 3) multiply_with(&p, 3);
 }
 
+INLINE vf add_weights(vf sum, float *scores, vf high, size_t count) {
+    vf weights[CHAINS_AT_ONCE];
+    EACH_CHAIN(j, count) weights[j] = vf_load(scores + j * WIDTH) - high;
+    vf_exps(weights, count);
+    EACH_CHAIN(j, count) vf_store(scores + j * WIDTH, weights[j]), sum += weights[j];
+    return sum;
+}
+
 /* Turns one vector's scores for `count` keys into weights, and returns what the earlier sums are to be multiplied by.
    `distance` is from each query to the first of those keys. */
 static vf weigh(float *scores, size_t count, vf distance, const kerf_self_attention *a, vf *highest, vf *total) {
@@ -63,18 +71,24 @@ static vf weigh(float *scores, size_t count, vf distance, const kerf_self_attent
     }
     const vf keep = vf_exp(*highest - high);
     vf sum = *total * keep;
-    for (size_t i = 0; i < count; i++) {
-        const vf weight = vf_exp(vf_load(scores + i * WIDTH) - high);
-        vf_store(scores + i * WIDTH, weight);
-        sum += weight;
-    }
+    size_t i = 0;
+    for (; i + CHAINS_AT_ONCE <= count; i += CHAINS_AT_ONCE)
+        sum = add_weights(sum, scores + i * WIDTH, high, CHAINS_AT_ONCE);
+    for (; i < count; i++) sum = add_weights(sum, scores + i * WIDTH, high, 1);
     *highest = high, *total = sum;
     return keep;
+}
+
+INLINE void prefetch_floats(const float *x, size_t count) {
+    for (size_t i = 0; i < count; i += KERF_LINE / sizeof *x) __builtin_prefetch(x + i);
 }
 
 static void attend_tile(const kerf_self_attention *a, size_t first, size_t count) {
     const size_t dims = a->head_dim, room = kerf_round_up(dims, LINES) * WIDTH, vectors = kerf_div_up(count, LANES);
     float *queries = a->scratch, *sums = queries + room, *scores = sums + room;
+    /* Other threads had these rows last, and they lie too far apart for the processor's own prefetcher. */
+    for (size_t q = first; q < first + count; q++)
+        prefetch_floats(a->q + q * a->q_stride, dims), prefetch_floats(a->y + q * a->y_stride, dims);
     memset(queries, 0, 2 * room * sizeof *queries);
     for (size_t q = 0; q < count; q++)
         for (size_t d = 0; d < dims; d++) queries[d * WIDTH + q] = a->q[(first + q) * a->q_stride + d];

@@ -155,23 +155,44 @@ INLINE float join_stripes(const vf stripes[STRIPE_VECTORS]) {
     return sums[0];
 }
 
-/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. Results under the floor are zero; they stop growing at e^88; and NaN
-   stays NaN. */
-INLINE vf vf_exp(vf x) {
-    const vi vanishes = x < -27.7F;
-    x = vf_max(vf_splat(-70), vf_min(vf_splat(88), x));
-    const vf rounded = vf_fma(x, vf_splat(0x1.715476p0F), vf_splat(ROUNDER)), n = rounded - ROUNDER;
+/* A polynomial is a long chain, and a processor looks too few instructions ahead to overlap many of them. So this many
+   vectors take each of its steps together. */
+enum { CHAINS_AT_ONCE = LANES == 1 ? 1 : 4 };
+
+#define EACH_CHAIN(j, count) UNROLL for (size_t j = 0; (j) < (count); (j)++)
+
+/* For up to CHAINS_AT_ONCE vectors, in place. `terms` start at the highest power. */
+INLINE void vf_polynomials(vf *x, size_t count, const float *terms, size_t term_count) {
+    vf sums[CHAINS_AT_ONCE];
+    EACH_CHAIN(j, count) sums[j] = vf_splat(terms[0]);
+    UNROLL for (size_t i = 1; i < term_count; i++) {
+        EACH_CHAIN(j, count) sums[j] = vf_fma(sums[j], x[j], vf_splat(terms[i]));
+    }
+    EACH_CHAIN(j, count) x[j] = sums[j];
+}
+
+/* e^x = 2^n * e^r, with |r| <= ln(2) / 2, likewise. Results under the floor are zero; they stop growing at e^88; and
+   NaN stays NaN. */
+INLINE void vf_exps(vf *x, size_t count) {
+    vf r[CHAINS_AT_ONCE], rounded[CHAINS_AT_ONCE];
+    EACH_CHAIN(j, count) r[j] = vf_max(vf_splat(-70), vf_min(vf_splat(88), x[j]));
+    EACH_CHAIN(j, count) rounded[j] = vf_fma(r[j], vf_splat(0x1.715476p0F), vf_splat(ROUNDER));
 #ifdef KERF_FAST_EXP
     /* The cubic with the least relative error, 7.5e-5. */
     static const float terms[] = {0.16566834F, 0.50496326F, 1.00016419F, 0.99992807F};
-    const vf r = vf_fma(n, vf_splat(-0x1.62e43p-1F), x);
+    EACH_CHAIN(j, count) r[j] = vf_fma(rounded[j] - ROUNDER, vf_splat(-0x1.62e43p-1F), r[j]);
 #else
     static const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
-    const vf r = vf_fma(n, vf_splat(-0x1.7f7d1cp-20F), vf_fma(n, vf_splat(-0x1.62e4p-1F), x));
+    EACH_CHAIN(j, count) r[j] = vf_fma(rounded[j] - ROUNDER, vf_splat(-0x1.62e4p-1F), r[j]);
+    EACH_CHAIN(j, count) r[j] = vf_fma(rounded[j] - ROUNDER, vf_splat(-0x1.7f7d1cp-20F), r[j]);
 #endif
-    vf sum = vf_splat(terms[0]);
-    UNROLL for (size_t i = 1; i < KERF_COUNT(terms); i++) sum = vf_fma(sum, r, vf_splat(terms[i]));
-    return (vf)(~vanishes & (vi)(sum * (vf)(((vu)rounded + 127) << 23)));
+    vf_polynomials(r, count, terms, KERF_COUNT(terms));
+    EACH_CHAIN(j, count) x[j] = (vf)(~(x[j] < -27.7F) & (vi)(r[j] * (vf)(((vu)rounded[j] + 127) << 23)));
+}
+
+INLINE vf vf_exp(vf x) {
+    vf_exps(&x, 1);
+    return x;
 }
 
 #endif
