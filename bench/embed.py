@@ -9,6 +9,7 @@ import time
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -85,26 +86,30 @@ def compare(args: argparse.Namespace) -> None:
 
     torch.set_num_threads(args.threads)
     texts = mixed_texts(args.texts)
-    times: dict[str, float] = {}
     peers = {"PyTorch": SentenceTransformer(args.model, device=args.device, model_kwargs={"dtype": args.dtype})}
     if args.onnx:
         peers["ONNX Runtime"] = through_onnx(args.model, args.onnx, args.threads)
     # In batches that are also timed, since cuDNN spends about a second on each new shape.
     wanted = peers["PyTorch"].encode(texts, batch_size=args.batches[-1]).astype(np.float32)
     wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
-    for name, peer in peers.items():
-        for batch in args.batches:
-            work = partial(peer.encode, texts, batch_size=batch)
-            times[f"{name}, batches of {batch}"] = min(seconds(work) for _ in range(args.rounds))
-    best = min(times.values())
-
-    for quant in [None, *args.quants]:
-        flags = ["--device", args.device, "--threads", args.threads, *(["--quant", quant] if quant else [])]
-        with serving(args.kerf, args.model, *flags) as server:
+    theirs = {
+        f"{name}, batches of {batch}": partial(peer.encode, texts, batch_size=batch)
+        for name, peer in peers.items()
+        for batch in args.batches
+    }
+    engines: dict[str, Callable[[], object]] = dict(theirs)
+    with ExitStack() as servers:
+        for quant in [None, *args.quants]:
+            flags = ["--device", args.device, "--threads", args.threads, *(["--quant", quant] if quant else [])]
+            server = servers.enter_context(serving(args.kerf, args.model, *flags))
             vectors = through_kerf(server, texts)
             cosine = ((vectors * wanted).sum(1) / np.linalg.norm(vectors, axis=1)).min()
             name = f"kerf, {quant or 'as stored'}, over HTTP (least cosine {cosine:.6f})"
-            times[name] = min(seconds(partial(through_kerf, server, texts)) for _ in range(args.rounds))
+            engines[name] = partial(through_kerf, server, texts)
+        # Engines take turns, so that a change in the machine's speed reaches them all.
+        rounds = [{name: seconds(work) for name, work in engines.items()} for _ in range(args.rounds)]
+    times = {name: min(each[name] for each in rounds) for name in engines}
+    best = min(times[name] for name in theirs)
 
     print("| engine | texts a second | times the best peer |\n|---|---|---|")
     for name, taken in times.items():
