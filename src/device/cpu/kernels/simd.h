@@ -48,6 +48,7 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
      in_order(value)                       the value, which the compiler must have made by this point
      vh_load_i8                            2 * LANES bytes, widened
      NARROW_RUNS                           1 if a run is two int16 a lane, which must not overflow
+     vi_magnitudes(bytes)                  of each signed byte; only with narrow runs
      SIGNED_CODES                          1 if vi_dot_quads reads codes as signed */
 #ifdef KERF_PLAIN_UNITS /* the tests' header */
 #include KERF_PLAIN_UNITS

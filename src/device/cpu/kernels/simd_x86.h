@@ -103,6 +103,8 @@ INLINE vi vi_dot_quads(vi run, vi codes, vi x) {
     return in_order((vi)X86(add_epi16)((whole)run, X86(maddubs_epi16)((whole)codes, (whole)x)));
 }
 
+INLINE vi vi_magnitudes(vi bytes) { return (vi)X86(abs_epi8)((whole)bytes); }
+
 #define RUN_FACTOR(constant) ((constant) * 0x10001)
 
 INLINE vi vi_run_factor(vi pairs, int half) {
