@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -39,14 +40,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="speed also measures memory")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="those beside llama.cpp")
     parser.add_argument("--cut", type=int, default=1, metavar="N", help="keep one in N layers and vocabulary rows")
+    parser.add_argument("--prompt", type=int, default=SPEED.prompt, metavar="N", help="tokens that prefill reads")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=1, help="each takes two samples of every engine")
     parser.add_argument("--tune", action="store_true", help="run `kerf tune` on each model first")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), metavar="FOLDER")
     parser.add_argument("--resume", action="store_true", help="keep the folder's results, and measure only the rest")
     arguments = parser.parse_args()
-    if min(arguments.cut, arguments.rounds, arguments.threads) < 1:
-        parser.error("--cut, --rounds and --threads must be at least 1")
+    if min(arguments.cut, arguments.prompt, arguments.rounds, arguments.threads) < 1:
+        parser.error("--cut, --prompt, --rounds and --threads must be at least 1")
     return arguments
 
 
@@ -68,12 +70,14 @@ def cells(arguments: argparse.Namespace) -> Iterator[tuple[str, Model | None]]:
                 yield row, Model(shape, mix, arguments.cut, arguments.llama_cpp)
 
 
-def measure(bench: Bench, row: str, model: Model | None, tune: bool) -> report.Result:
+def measure(bench: Bench, row: str, model: Model | None, arguments: argparse.Namespace) -> report.Result:
     if model is None:
         return bench.start()
-    if tune:
+    if arguments.tune:
         bench.kerf("tune", model.path)
-    return bench.batch(model) if row == "batch" else bench.compare(model, DEPTH if row == "depth" else SPEED)
+    if row == "batch":
+        return bench.batch(model)
+    return bench.compare(model, replace(DEPTH if row == "depth" else SPEED, prompt=arguments.prompt))
 
 
 def main() -> None:
@@ -85,6 +89,7 @@ def main() -> None:
         "threads": arguments.threads,
         "tuned": arguments.tune,
         "cut": arguments.cut,
+        "prompt": arguments.prompt,
         "versions": {"llama.cpp": llama.version()} | {name: version(PEERS[name].package) for name in arguments.peers},
         "features": llama.features(),
     }
@@ -101,7 +106,7 @@ def main() -> None:
             if any(result["name"] == name for result in run["results"]):
                 continue
             begin = time.monotonic()
-            run["results"].append({"name": name, "row": row} | measure(bench, row, model, arguments.tune))
+            run["results"].append({"name": name, "row": row} | measure(bench, row, model, arguments))
             saved.write_text(json.dumps(run, indent=1))
             print(f"{name}: {time.monotonic() - begin:.0f} s", file=sys.stderr)
 

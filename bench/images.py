@@ -104,15 +104,20 @@ def peer(args: argparse.Namespace, dtype: str) -> Answer:
     return answer
 
 
-def report(name: str, answer: Answer, args: argparse.Namespace) -> None:
-    """Each round has a new picture, so that no cache serves it. The first, which loads and warms, does not count."""
-    times = []
-    for seed in range(1 + args.rounds):
-        file = picture(args.size[0], args.size[1], seed)
-        start = time.perf_counter()
-        tokens = answer(file)
-        times.append(1000 * (time.perf_counter() - start))
-    print(f"| {name} | {tokens} | {min(times[1:]):.1f} | {median(times[1:]):.1f} |", flush=True)
+def timed(answer: Answer, file: bytes) -> tuple[float, int]:
+    start = time.perf_counter()
+    tokens = answer(file)
+    return 1000 * (time.perf_counter() - start), tokens
+
+
+def report(engines: dict[str, Answer], args: argparse.Namespace) -> None:
+    """Engines take turns. Each round has a new picture, so that no cache serves it, and the first only warms them."""
+    files = [picture(args.size[0], args.size[1], seed) for seed in range(1 + args.rounds)]
+    rounds = [{name: timed(answer, file) for name, answer in engines.items()} for file in files][1:]
+    print("| engine | prompt tokens | best, ms | median, ms |\n|---|---|---|---|")
+    for name in engines:
+        times = [each[name][0] for each in rounds]
+        print(f"| {name} | {rounds[0][name][1]} | {min(times):.1f} | {median(times):.1f} |")
 
 
 def main() -> None:
@@ -129,7 +134,7 @@ def main() -> None:
     if args.shape and not Path(args.model).exists():
         write_random_model(Path(args.model), args.shape, args.device)
 
-    print("| engine | prompt tokens | best, ms | median, ms |\n|---|---|---|---|")
+    peers = {f"transformers, {dtype}": peer(args, dtype) for dtype in args.dtypes}
     flags = ["--device", args.device, "--threads", args.threads, "--context", 4096, "--max-sequences", 1]
     with serving(args.kerf, args.model, *flags, "--draft", "none", "--load-tower") as server:
 
@@ -139,9 +144,7 @@ def main() -> None:
             reply = server.post("/v1/chat/completions", messages=messages, max_tokens=1, temperature=0)
             return int(reply["usage"]["prompt_tokens"])
 
-        report("kerf, over HTTP", answer, args)
-    for dtype in args.dtypes:
-        report(f"transformers, {dtype}", peer(args, dtype), args)
+        report({"kerf, over HTTP": answer, **peers}, args)
 
 
 if __name__ == "__main__":

@@ -83,8 +83,10 @@ class Context:
 
 
 @contextmanager
-def load(path: Path, settings: Settings, positions: int, sequences: int = 1, threads: int = 2) -> Iterator[Context]:
-    """A model and its cache, with room for `positions` in each sequence."""
+def load(
+    path: Path, settings: Settings, positions: int, sequences: int = 1, threads: int = 2, observer: Any = None
+) -> Iterator[Context]:
+    """A model and its cache, with room for `positions` in each sequence. `observer` is called back for each node."""
     model_options = api.llama_model_default_params()
     model_options.use_extra_bufts = settings.repack
     model = api.llama_model_load_from_file(bytes(path), model_options)
@@ -98,6 +100,8 @@ def load(path: Path, settings: Settings, positions: int, sequences: int = 1, thr
     options.flash_attn_type = int(settings.flash_attention)
     options.kv_unified = settings.shared_cache
     options.type_k = options.type_v = getattr(api, f"GGML_TYPE_{settings.cache_type}")
+    if observer:
+        options.cb_eval = observer
     handle = api.llama_init_from_model(model, options)
     batch = api.llama_batch_init(positions * sequences, 0, 1)
     try:
@@ -115,3 +119,41 @@ def logits(path: Path, tokens: Sequence[int], settings: Settings, threads: int =
         context.prepare([(token, 0, position, True) for position, token in enumerate(tokens)])
         context.step()
         return np.ctypeslib.as_array(api.llama_get_logits(context.handle), (len(tokens), context.vocabulary)).copy()
+
+
+class _Tensor(ctypes.Structure):
+    """ggml_tensor, as far as its name."""
+
+    _fields_ = (
+        ("type", ctypes.c_int),
+        ("buffer", ctypes.c_void_p),
+        ("sizes", ctypes.c_int64 * 4),
+        ("strides", ctypes.c_size_t * 4),
+        ("op", ctypes.c_int32 * 18),
+        ("sources", ctypes.c_void_p * 10),
+        ("view", ctypes.c_void_p * 2),
+        ("data", ctypes.POINTER(ctypes.c_float)),
+        ("name", ctypes.c_char * 64),
+    )
+
+
+def importance(path: Path, tokens: Sequence[int], threads: int = 2) -> dict[str, NDArray[np.float32]]:
+    """The importance matrix of a dense model: for each weight matrix, the mean square of each column's input."""
+    found = {}
+
+    def observe(address: int, is_asking: bool, _data: object) -> bool:
+        sources = _Tensor.from_address(address).sources
+        if not sources[0] or not sources[1]:
+            return not is_asking
+        weights, rows = _Tensor.from_address(sources[0]), _Tensor.from_address(sources[1])
+        is_matmul = weights.name.startswith(b"blk.") and weights.sizes[1] > 1
+        if is_matmul and not is_asking:
+            values = np.ctypeslib.as_array(rows.data, (rows.sizes[1], rows.sizes[0]))
+            found[weights.name.decode()] = np.square(values).mean(axis=0)
+        return is_matmul or not is_asking
+
+    observer = api.ggml_backend_sched_eval_callback(observe)
+    with load(path, Settings(micro_batch=len(tokens)), len(tokens), threads=threads, observer=observer) as context:
+        context.prepare([(token, 0, position, True) for position, token in enumerate(tokens)])
+        context.step()
+    return found

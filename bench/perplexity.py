@@ -1,4 +1,8 @@
-"""Quantizes a GGUF model's layers to each type with llama.cpp, and gives both engines' perplexity on each file."""
+"""Quantizes a GGUF model's layers to each type with llama.cpp, and gives both engines' perplexity on each file.
+
+The text's first window makes the importance matrix, and the next ones are scored. The engines round activations in
+different blocks, so where they are over 1% apart llama.cpp also runs the same weights as floats, which rounds none.
+"""
 
 import argparse
 import ctypes
@@ -18,38 +22,34 @@ from . import llama
 
 TYPES = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4", "NVFP4"]
 WINDOW = 1024
+BLOCK = 256
 
 
-def quantized(values: Any, kind: Any) -> Any:
-    """The smallest types need an importance matrix, and get one of ones."""
+def quantized(values: Any, kind: Any, importance: Any) -> Any:
     library = ctypes.CDLL(str(Path(llama_cpp.__file__).with_name("lib") / "libggml-base.so"))
     rows, columns = values.shape
     out = np.empty(gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
-    floats, ones = np.ascontiguousarray(values, np.float32), np.ones(columns, np.float32)
-    pointers = [ctypes.c_void_p(array.ctypes.data) for array in (floats, out, ones)]
+    floats = np.ascontiguousarray(values, np.float32)
+    pointers = [ctypes.c_void_p(array.ctypes.data) for array in (floats, out, importance)]
     library.ggml_quantize_chunk(int(kind), *pointers[:2], *map(ctypes.c_int64, (0, rows, columns)), pointers[2])
     return out
 
 
-def write(target: Path, source: Path, type_name: str, part: str) -> int:
-    """Returns how many matrices took the type. Those whose rows are not whole blocks stay floats."""
-    reader, kind = gguf.GGUFReader(source), gguf.GGMLQuantizationType[type_name]
+def write(target: Path, reader: Any, matrices: dict[str, Any], kind: Any = None) -> None:
+    """A copy of the model, with those matrices in place of its own."""
     writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
         if key != "general.architecture" and not key.startswith("GGUF."):
             writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
-    count = 0
     for tensor in reader.tensors:
-        if part in tensor.name and tensor.data.ndim == 2 and tensor.data.shape[1] % gguf.GGML_QUANT_SIZES[kind][0] == 0:
-            writer.add_tensor(tensor.name, quantized(tensor.data, kind), raw_dtype=kind)
-            count += 1
+        if tensor.name in matrices:
+            writer.add_tensor(tensor.name, matrices[tensor.name], raw_dtype=kind)
         else:
             writer.add_tensor(tensor.name, tensor.data)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return count
 
 
 def llama_loss(file: Path, ids: list[int], threads: int) -> float:
@@ -63,8 +63,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a GGUF file in f16 or f32")
     parser.add_argument("text", type=Path)
     parser.add_argument("--types", nargs="+", default=TYPES)
-    parser.add_argument("--tensors", default="blk.", help="quantize those with this in their name")
-    parser.add_argument("--windows", type=int, default=2, help=f"of {WINDOW} tokens each, from the text's start")
+    parser.add_argument("--windows", type=int, default=2, help=f"of {WINDOW} tokens each")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--kerf", default="build/kerf")
     arguments = parser.parse_args()
@@ -78,18 +77,31 @@ def main() -> None:
         return math.log(kerf("score", file, *flags, stdin=json.dumps(ids))["perplexity"])
 
     ids = kerf("tokenize", arguments.model, stdin=arguments.text.read_text())["tokens"]
-    if len(ids) < arguments.windows * WINDOW:
+    if len(ids) < (1 + arguments.windows) * WINDOW:
         parser.error(f"{arguments.text} has only {len(ids)} tokens")
-    windows = [ids[i * WINDOW : (i + 1) * WINDOW] for i in range(arguments.windows)]
-    print("| type | matrices | kerf | llama.cpp | difference |\n|---|---:|---:|---:|---:|")
+    first, *windows = (ids[i * WINDOW : (i + 1) * WINDOW] for i in range(1 + arguments.windows))
+    importance = llama.importance(arguments.model, first, arguments.threads)
+    reader = gguf.GGUFReader(arguments.model)
+    chosen = [tensor for tensor in reader.tensors if tensor.name in importance and tensor.data.shape[1] % BLOCK == 0]
+    if not chosen:
+        parser.error(f"no matrix of {arguments.model} has rows that are whole blocks of {BLOCK}")
+
+    def llama_perplexity(file: Path) -> float:
+        return math.exp(fmean(llama_loss(file, window, arguments.threads) for window in windows))
+
+    print(f"{len(chosen)} of the layers' {len(importance)} matrices take each type.\n")
+    print("| type | kerf | llama.cpp | difference | as floats |\n|---|---:|---:|---:|---:|")
     for name in arguments.types:
+        kind = gguf.GGMLQuantizationType[name]
+        matrices = {tensor.name: quantized(tensor.data, kind, importance[tensor.name]) for tensor in chosen}
         with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "model.gguf")
-            if not (count := write(file, arguments.model, name, arguments.tensors)):
-                parser.error(f"no matrix can take {name}")
-            ours = math.exp(fmean(kerf_loss(file, window) for window in windows))
-            theirs = math.exp(fmean(llama_loss(file, window, arguments.threads) for window in windows))
-        print(f"| {name} | {count} | {ours:.3f} | {theirs:.3f} | {ours / theirs - 1:+.2%} |", flush=True)
+            file, floats = Path(folder, "model.gguf"), ""
+            write(file, reader, matrices, kind)
+            ours, theirs = math.exp(fmean(kerf_loss(file, window) for window in windows)), llama_perplexity(file)
+            if abs(ours / theirs - 1) > 0.01:
+                write(file, reader, {key: gguf.dequantize(blocks, kind) for key, blocks in matrices.items()})
+                floats = f"{llama_perplexity(file):.2f}"
+        print(f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs - 1:+.2%} | {floats} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 Result = dict[str, Any]
 
 TITLES = {
-    "speed": "A 512-token prompt, and decoding",
+    "speed": "A prompt, and decoding",
     "depth": "The same at depth 4,096",
     "batch": "8 sequences decoding together at depth 128",
     "memory": "Peak memory; the bound is 1.15 times the weights, plus the KV in use, plus 100 MB",
@@ -64,8 +64,9 @@ def markdown(run: dict[str, Any]) -> str:
     memory = [*model, "weights, MB", "peak, MB", "bound, MB", "within"]
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     heading = (
-        f"{run['processor']}, {run['threads']} threads. Rates are tokens a second, and kerf's picks are "
-        f"{'tuned' if run['tuned'] else 'estimated'}.\n\n{versions}. llama.cpp has `{run['features']}`"
+        f"{run['processor']}, {run['threads']} threads, prompts of {run['prompt']} tokens. "
+        f"Rates are tokens a second, and kerf's picks are {'tuned' if run['tuned'] else 'estimated'}.\n\n"
+        f"{versions}. llama.cpp has `{run['features']}`"
     )
     parts = [
         heading,
