@@ -6,8 +6,8 @@ static bool is_expert_op(const kerf_node *node) {
 
 uint32_t kerf_graph_first_expert_node(const kerf_graph *graph, uint32_t sum) {
     uint32_t first = sum;
-    for (uint32_t i = sum; i-- > 0 && is_expert_op(&graph->nodes[i]);)
-        if (graph->nodes[i].op == KERF_OP_EXPERT_LINEAR) first = i;
+    for (uint32_t i = sum; i > 0 && is_expert_op(&graph->nodes[i - 1]); i--)
+        if (graph->nodes[i - 1].op == KERF_OP_EXPERT_LINEAR) first = i - 1;
     return first;
 }
 
