@@ -20,7 +20,7 @@ static const model_case cases[] = {
      .kernels = {"mma_w2_t1_r220", "mma_plain"}},
     /* Its matmuls fill a card: with wide and narrow tiles together, with many warps, and with too long a row to hold.
      */
-    {"tall", {"qwen3", .layers = 1, .hidden = 256, .ffn = 8704, .heads = 32, 4, 128}, .quant = "q4_k_m"},
+    {"tall", {"qwen3", .layers = 1, .hidden = 256, .ffn = 8704, .heads = 32, 4, 128}, .quant = "q4_0"},
     {"qwen3", {"qwen3", KERF_F16, .layers = 1, .heads = 12, .head_dim = 48}, .kernels = {"row_plain"}},
     {"qwen3-q8_0", {"qwen3", KERF_F16, .layers = 1, .heads = 18, 1, 64}, .kv_type = "q8_0"},
     {"qwen3_5", {"qwen3_5", KERF_F16, .layers = 2, .heads = 2, 1, 256, .value_heads = 10}, .kv_type = "bf16"},

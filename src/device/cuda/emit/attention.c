@@ -93,7 +93,8 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     kerf_buffer_printf(&e->constants, "#define SINKS %u\n#define MIXED_KEYS %d\n", node->weight_count,
                        e->gpu->kv_type == KERF_Q4_0 && !cache->index_dim);
     if (by_row) kerf_buffer_printf(&e->constants, "#define BLOCK %u\n", node->params.block);
-    const bool rehearses = e->cuda->hopper && e->plan->max_rows == 1 && !node->params.block;
+    /* A rehearsal with a prologue slows the launch before by more than it saves. */
+    const bool rehearses = e->cuda->hopper && e->plan->max_rows == 1 && !node->params.block && !e->prologue.count;
     if (by_row) kerf_buffer_printf(&e->constants, "#define REHEARSES %d\n", rehearses);
     if (node->params.block) kerf_buffer_printf(&e->constants, "#define TOP_K %u\n", node->params.top_k);
     kerf_buffer_printf(&e->constants, "#define BIDIRECTIONAL %d\n", node->params.bidirectional);

@@ -17,7 +17,7 @@ enum {
 /* Of a paced launch, fitted to an H100. */
 enum {
     UNDER_WAY_BYTES = 48 << 10, /* which keep a core's share of the memory busy */
-    SMALL_STAGE_UNITS = 5,      /* a stage is within one of these two */
+    SMALL_STAGE_UNITS = 5,      /* a stage that is not a whole row is within one of these two */
     SMALL_STAGE_BYTES = 32 << 10,
     LARGEST_STAGE_BYTES = 40 << 10, /* which limits the warps of a block */
     HELD_COLUMNS = 8192,            /* a longer row comes sooner with the stages */
@@ -77,8 +77,8 @@ static kerf_cuda_ring size_ring(const kerf_cuda_emission *e, const kerf_weight *
     for (r.stage_units = e->variant->is_e4m3 ? 4 : e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
         size_stage(&r, e);
         const bool is_regular = r.units % period || r.stage_units % period == 0 || period % r.stage_units == 0;
-        const bool is_small =
-            !kerf_cuda_is_paced(e) || r.stage_units <= SMALL_STAGE_UNITS || r.stage_bytes <= SMALL_STAGE_BYTES;
+        const bool is_small = !kerf_cuda_is_paced(e) || r.stage_units <= SMALL_STAGE_UNITS ||
+                              r.stage_units == r.units || r.stage_bytes <= SMALL_STAGE_BYTES;
         if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && is_small && r.stages >= LEAST_STAGES))
             return r;
     }

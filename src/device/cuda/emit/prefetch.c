@@ -7,7 +7,7 @@ enum { HISTORY = 24 }; /* the groups before a launch that its start is estimated
 
 /* The numbers are fitted to an H100. The window is how far past a launch's own weights the cache is filled. */
 enum { PIECE_BYTES = 8192 };
-static const double window_bytes = 24e6, bytes_a_ns = 2500, cycles_a_ns = 1.98, launch_ns = 1500, step_ns = 17;
+static const double window_bytes = 24e6, bytes_a_ns = 2400, cycles_a_ns = 1.98, launch_ns = 1500, step_ns = 17;
 
 bool kerf_cuda_is_paced(const kerf_cuda_emission *e) {
     const kerf_cuda_variant *v = e->variant;
@@ -78,11 +78,9 @@ void kerf_cuda_add_prefetches(kerf_cuda_emission *e) {
     if (!kerf_cuda_is_paced(e) || !e->gpu->weights || e->gpu->streaming.host) return;
     kerf_cuda_prefetches *all = &e->launch->args.prefetches;
     all->piece_bytes = PIECE_BYTES, all->choices = e->chains.items->source->params.top_k;
-    all->pause = (int)(PIECE_BYTES * KERF_CUDA_USUAL_CORES * cycles_a_ns / bytes_a_ns);
-    all->delay = -all->pause;
+    all->pause = (uint32_t)(PIECE_BYTES * KERF_CUDA_USUAL_CORES * cycles_a_ns / bytes_a_ns);
     const double ahead = bytes_ahead(plan, e->group);
     double start = 0;
-    bool follows_experts = false; /* whose weights would push out those that wait */
     for (const kerf_group *group = e->group + 1; group < plan->groups + plan->group_count; group++)
         for (uint32_t i = 0; i < group->node_count; i++) {
             const kerf_node *node = kerf_group_node(plan, group, i);
@@ -91,14 +89,13 @@ void kerf_cuda_add_prefetches(kerf_cuda_emission *e) {
             const size_t bytes = bytes_of(matrix_of(plan, node));
             kerf_cuda_prefetch matrix = {e->gpu->weights[node->weights[0]], .pieces = (uint32_t)(bytes / PIECE_BYTES)};
             if (node->op == KERF_OP_LINEAR) {
-                matrix.is_kept = follows_experts;
                 add(all, matrix, ahead - start, window_bytes - start);
                 start += (double)bytes;
             } else if (knows_experts(e, node)) {
                 matrix.pieces *= all->choices, matrix.expert_bytes = bytes;
                 add(all, matrix, 0, window_bytes);
             } else {
-                follows_experts = true;
+                return; /* their weights would push later ones out */
             }
         }
 }

@@ -132,12 +132,11 @@ typedef struct {
 typedef struct {
     kerf_cuda_address address, expert_bytes;
     unsigned pieces, leap, first, end;
-    unsigned is_kept; /* while other weights pass through the cache */
 } kerf_cuda_prefetch;
 
 typedef struct {
     unsigned count, piece_bytes, choices;
-    int delay, pause; /* a block's cycles before its first piece, and between two */
+    unsigned pause; /* a block's cycles between two pieces */
     kerf_cuda_prefetch matrices[KERF_CUDA_PREFETCHES];
 } kerf_cuda_prefetches;
 

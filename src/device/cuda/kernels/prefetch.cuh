@@ -16,7 +16,7 @@ INLINE void prefetch_later_weights(const kerf_cuda_prefetches &all, const Ring &
     if (all.count == 0) return;
     const Ring last = ring.behind(1);
     ring.await_turn();
-    u32 due = cycles_now() + all.delay;
+    u32 due = cycles_now();
     ROLLED for (u32 i = 0; i < all.count; i++) {
         const kerf_cuda_prefetch &p = all.matrices[i];
         ROLLED for (u32 k = p.first + blockIdx.x; k < p.end; k += gridDim.x, due += all.pause) {
@@ -29,7 +29,7 @@ INLINE void prefetch_later_weights(const kerf_cuda_prefetches &all, const Ring &
                 if ((int)(cycles_now() - due) >= 0) break;
             }
             asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(p.address + offset),
-                         "r"(all.piece_bytes), "l"(p.is_kept ? EVICT_NORMAL : EVICT_FIRST)
+                         "r"(all.piece_bytes), "l"(EVICT_FIRST)
                          : "memory");
         }
     }

@@ -84,8 +84,9 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         Fold folds[2];
         UNROLL for (int side = 0; side < SIDES; side++) folds[side].start(chain, first_head + query_at(side));
 #ifdef KEY_LINK
+        static_assert(!REHEARSES);
         const float *in = make_heads(args, cache, keys, values, first_tile + share, row, first_head, kv_head,
-                                     (tiles - 1) % shares == share, is_real);
+                                     (tiles - 1) % shares == share);
 #else
         const float *in = row_at<float>(chain.in, row) + first_head * HEAD_DIM;
         if (is_real) wait_for_inputs(args);

@@ -6,17 +6,17 @@
 #include "links.cuh"
 
 // Stands for wait_for_inputs and copy_fresh, and returns the queries. Every block that reads the row's key, and so
-// `needs_key`, writes the same bytes to the cache, but not in a rehearsal.
+// `needs_key`, writes the same bytes to the cache.
 INLINE const float *make_heads(const kerf_cuda_args &args, const Cache &cache, u32 keys, u32 values, int tile, u32 row,
-                               u32 first_head, u32 kv_head, bool needs_key, bool is_real) {
+                               u32 first_head, u32 kv_head, bool needs_key) {
     constexpr bool IS_PLAIN = STORED == KV;
     __shared__ __align__(8) float queries[QUERY_SHARE::ROUNDS * (THREADS / 32) * HEAD_DIM];
     const QUERY_SHARE query_share = {row, first_head, false};
-    const KEY_SHARE key_share = {row, kv_head, is_real && needs_key && threadIdx.x < 32};
+    const KEY_SHARE key_share = {row, kv_head, needs_key && threadIdx.x < 32};
     QUERY_LINK query_link(args, query_share);
     KEY_LINK key_link(args, key_share);
     float qs[QUERY_SHARE::COUNT], ks[KEY_SHARE::COUNT];
-    if (is_real) wait_for_inputs(args);
+    wait_for_inputs(args);
     if constexpr (IS_PLAIN) cache.copy_fresh(keys, values, tile, cache.high);
     query_link.load(args, query_share, qs), key_link.load(args, key_share, ks);
     query_link.finish(args, query_share, qs), key_link.finish(args, key_share, ks);
