@@ -73,7 +73,7 @@ static void run_case(const char *family, kerf_dtype type, uint64_t seed) {
 TEST(every_family_and_type_gives_one_answer) {
     size_t families = 0;
     while (kerf_circuit_files[families].name) families++;
-    assert_true(first_case < KERF_DTYPE_COUNT && case_step > 0);
+    require(families > 0 && first_case < KERF_DTYPE_COUNT && case_step > 0, "there is no such case");
     for (size_t i = first_case; i < KERF_MAX(families, KERF_DTYPE_COUNT); i += case_step) {
         const char *file = strrchr(kerf_circuit_files[i % families].name, '/') + 1;
         char family[64];

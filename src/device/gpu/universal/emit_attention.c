@@ -58,7 +58,7 @@ kerf_status kerf_grid_emit_attention(emission *e, kerf_error *err) {
         (uint32_t)KERF_MIN((size_t)QUERY_LIMIT << is_long, floats / kerf_round_up(cache->head_dim, TILE));
     const uint32_t together = largest_part(heads / cache->heads, rows == 1 ? 1 : queries / 2);
     uint32_t tokens = by_row ? 1 : KERF_MAX(queries / together, 1);
-    while (tokens * together > QUERY_LIMIT && tokens * together % 4) tokens--;
+    while (tokens > 1 && tokens * together > QUERY_LIMIT && tokens * together % 4) tokens--;
     uint32_t groups = by_row ? 1 : tokens * together > QUERY_LIMIT ? 4 : 2;
     while (groups > 1 &&
            (tokens * together % groups || cache->head_dim * groups > MEMBER_DIMENSIONS * KERF_GRID_SEGMENT))
