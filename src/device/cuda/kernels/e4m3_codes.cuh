@@ -27,10 +27,9 @@ INLINE void store_codes(char *out, const Share &share, const float (&xs)[Share::
     most = __reduce_max_sync(~0U, most);
     if (threadIdx.x % 32 == 0) largest[threadIdx.x / 32] = most;
     __syncthreads();
-    UNROLL for (u32 other : largest) most = max(most, other);
+    most = __reduce_max_sync(~0U, largest[threadIdx.x % (Share::MEMBERS / 32)]);
     const float factor = factor_for(__uint_as_float(most));
-    share.each([&](int i, u32 column, int) {
-        out[column / 16 * 16 + column % 8 * 2 + column / 8 % 2] = (char)two_codes(values[i], 0, factor);
-    });
+    char *own = out + (threadIdx.x / 16 * 16 + threadIdx.x % 8 * 2 + threadIdx.x / 8 % 2);
+    share.each([&](int i, int, int) { own[i * Share::MEMBERS] = (char)two_codes(values[i], 0, factor); });
     if (threadIdx.x == 0) *(float *)(out + WIDTH) = scale_for(__uint_as_float(most));
 }

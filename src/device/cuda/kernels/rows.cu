@@ -85,7 +85,14 @@ template <u32 DELAY, u32 QUERY_PERIOD, u32 QUERY_SCALE_BITS> struct Angles {
     }
 };
 
-KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
+// A wide norm mostly waits for its row, so a core should hold as many as it can.
+#ifdef CODED_CHAIN
+constexpr int RESIDENT = THREADS == 512 && SHARE::COUNT <= 8 ? 4 : 1;
+#else
+constexpr int RESIDENT = 1;
+#endif
+
+KERNEL(THREADS, RESIDENT)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
     float xs[SHARE::COUNT];
     const SHARE share = {blockIdx.x, blockIdx.y * RUNS, true};
