@@ -167,8 +167,8 @@ static void clear_due(kerf_scheduler *s, kerf_request *r) {
     r->is_due = false;
 }
 
-/* Waking a thread takes microseconds, and a step may have a thousand readers. So the driver wakes two, and each thread
-   that wakes two more, while the device is already running the next step. */
+/* Waking a thread takes microseconds, and a step may have a thousand readers. So they are woken while the next step
+   runs: two by its driver, and two more by each that wakes. Until there is a driver, hand_over wakes one at a time. */
 static void wake_due(kerf_scheduler *s) {
     for (int i = 0; i < 2 && !TAILQ_EMPTY(&s->due); i++) {
         kerf_request *r = TAILQ_FIRST(&s->due);
@@ -183,6 +183,7 @@ static void drive(kerf_scheduler *s) {
     kerf_batch_fill(s);
     kerf_drafts_reserve(s);
     s->driven = true;
+    wake_due(s);
     pthread_mutex_unlock(&s->lock);
     const uint64_t start = kerf_now_ns();
     kerf_error error = {0};
@@ -200,7 +201,6 @@ static void drive(kerf_scheduler *s) {
     s->stats.step_ns += now - start;
     kerf_executor_count_issued(&s->stats, s->engine->executor);
     sweep(s);
-    wake_due(s);
     if (s->holds) pthread_cond_signal(&s->stepped);
 }
 
@@ -215,7 +215,7 @@ static void sleep_until(kerf_scheduler *s, kerf_request *request, uint64_t deadl
     s->sleepers--;
     request->sleeping = false;
     clear_due(s, request);
-    wake_due(s);
+    if (s->driven) wake_due(s);
 }
 
 /* Each thread that leaves while nobody drives wakes one sleeper, which then drives or leaves in its turn. */
