@@ -3,7 +3,8 @@
 
 enum { FIRST_ROW = KERF_TILE }; /* so that a tile's panels wrap around the streams */
 
-typedef enum { USUAL, HIGHEST, LOWEST, TINY } filling;
+/* In MATCHED each token has the signs of a row of weights, which makes their dots as large as they can be. */
+typedef enum { USUAL, HIGHEST, LOWEST, MATCHED, TINY } filling;
 
 typedef struct {
     kerf_dtype type;
@@ -53,6 +54,11 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
         kerf_panel_pack(kerf_panel_of(&matrix, FIRST_ROW + r), type, o.source + r * row_bytes, KERF_PANEL, cols);
     for (size_t i = 0; (how == HIGHEST || how == LOWEST) && i < (size_t)tokens * cols; i++)
         o.values[i] = i / cols % 2 ? -1 : 1;
+    for (size_t t = 0; how == MATCHED && t < tokens; t++) {
+        float *values = o.values + t * cols;
+        kerf_dtype_decode(values, type, o.source + t % rows * row_bytes, cols);
+        for (size_t i = 0; i < cols; i++) values[i] = values[i] < 0 ? -1 : 1;
+    }
     for (size_t t = 0; t < tokens; t++)
         kerf_cpu_widest_rows(0)->convert[kerf_cpu_format(type)](o.x + t * x_stride, o.values + t * cols, cols);
     /* A line after each row of y, and a whole row after the last, must stay poisoned. */
@@ -113,6 +119,7 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
     }
     /* Many tokens, whose sums wait between tiles of columns. */
     compare_siblings(KERF_BF16, 96, 1056, 51, USUAL);
+    compare_siblings(KERF_IQ2_XS, 160, 256, 13, USUAL);
     compare_siblings(KERF_Q4_0, 32, 1056, 19, USUAL);
     compare_siblings(KERF_Q6_K, 32, 1280, 19, USUAL);
 }
@@ -120,6 +127,9 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
 TEST(extreme_codes_do_not_saturate_and_sums_near_the_floor_agree) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++)
         for (filling how = HIGHEST; how <= TINY; how++) compare_siblings(type, 32, 256, 2, how);
+    /* With many tokens, stationary.c has longer runs. */
+    for (kerf_dtype type = KERF_IQ1_S; type < KERF_FP8; type++)
+        for (filling how = HIGHEST; how <= MATCHED; how++) compare_siblings(type, 32, 512, 32, how);
 }
 
 /* Against sums in double precision, of weights decoded from the checkpoint layout. */
