@@ -184,7 +184,7 @@ INLINE bool flips_tokens(form f) { return !SIGNED_CODES && f.has_signed_levels; 
 /* The quads that one run may add up, whatever the weights: those with one scale, and few enough for int16. */
 INLINE size_t safe_run(form f) {
     const size_t largest = !f.info.levels ? 15 : f.info.zero_code + (size_t)level_bias(f);
-    const size_t fits = NARROW_RUNS ? INT16_MAX / (largest * 2 * 127) : 8;
+    const size_t fits = (NARROW_RUNS ? INT16_MAX : INT32_MAX) / (largest * 2 * 127);
     return KERF_MIN(fits >= 8 ? 8 : fits >= 4 ? 4 : fits >= 2 ? 2 : 1, KERF_QUADS / f.layout.halves);
 }
 
