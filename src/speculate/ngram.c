@@ -1,9 +1,10 @@
 #include "speculate/ngram.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The n-grams of 2, 4 and 8 tokens are indexed. A slot keeps one position, so a collision only loses a guess. */
-enum { SHORTEST = 2, LONGEST = 8, SLOTS_A_TOKEN = 8, SLOT_LIMIT = 1 << 20, MATCH_LIMIT = 32 };
+enum { SHORTEST = 2, LONGEST = 8, SLOTS_A_TOKEN = 8, LEAST_SLOTS = 1 << 12, SLOT_LIMIT = 1 << 20, MATCH_LIMIT = 32 };
 
 static const struct {
     uint32_t matched;
@@ -17,12 +18,16 @@ static size_t class_of(uint32_t matched) {
     return found;
 }
 
+static uint32_t slots_for(uint32_t tokens) {
+    uint32_t slots = LEAST_SLOTS;
+    while (slots < KERF_MIN((size_t)tokens * SLOTS_A_TOKEN, SLOT_LIMIT)) slots *= 2;
+    return slots;
+}
+
 kerf_ngram *kerf_ngram_new(uint32_t token_limit) {
-    size_t slots = 1;
-    while (slots < KERF_MIN((size_t)token_limit * SLOTS_A_TOKEN, SLOT_LIMIT)) slots *= 2;
-    kerf_ngram *ngram = calloc(1, sizeof *ngram + slots * sizeof *ngram->slots);
+    kerf_ngram *ngram = malloc(sizeof *ngram + slots_for(token_limit) * sizeof *ngram->slots);
     if (!ngram) return NULL;
-    ngram->mask = (uint32_t)slots - 1;
+    memset(ngram, 0, sizeof *ngram);
     for (size_t i = 0; i < KERF_MATCH_CLASSES; i++) ngram->acceptance[i] = kerf_acceptance_prior(classes[i].prior);
     return ngram;
 }
@@ -48,7 +53,18 @@ static void index_end(kerf_ngram *ngram, const int32_t *tokens, bool searches) {
     }
 }
 
+/* Hashes scatter, so a few hundred tokens would make a table for the whole context resident. It therefore uses only as
+   much of its memory as `count` tokens need, and takes in the earlier ones again when that doubles. */
+static void grow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count) {
+    const uint32_t slots = slots_for(count), seen = ngram->seen;
+    if (slots - 1 <= ngram->mask) return;
+    ngram->mask = slots - 1;
+    memset(ngram->slots, 0, slots * sizeof *ngram->slots);
+    for (ngram->seen = 0; ngram->seen < seen;) ngram->seen++, index_end(ngram, tokens, false);
+}
+
 void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count, uint32_t prompt_count) {
+    grow(ngram, tokens, count);
     while (ngram->seen < count) {
         if (ngram->matched) {
             const bool right = tokens[ngram->source++] == tokens[ngram->seen];

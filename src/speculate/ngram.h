@@ -20,7 +20,8 @@ typedef struct {
 /* The caller frees it. NULL if memory runs out. */
 kerf_ngram *kerf_ngram_new(uint32_t token_limit);
 
-/* Takes in the tokens that are new since the last call, in constant time each. */
+/* Takes in the tokens that are new since the last call, in constant time each on average. `count` is at
+   most the `token_limit`. */
 void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count, uint32_t prompt_count);
 
 /* Writes `proposal->length` tokens after those seen, and their chances, or sets the length to 0. */

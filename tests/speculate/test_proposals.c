@@ -28,6 +28,24 @@ TEST(a_lookup_continues_the_longest_match) {
     assert_lookup("xyzabab", "ababa");
 }
 
+/* No token occurs twice until the end, which repeats the start. */
+TEST(the_index_grows_with_the_text_and_forgets_nothing) {
+    enum { DISTINCT = 3000, REPEATED = 8 };
+    static int32_t tokens[DISTINCT + REPEATED + 1];
+    for (int32_t i = 0; i < DISTINCT + REPEATED; i++) tokens[i] = i % DISTINCT;
+    kerf_ngram *ngram = kerf_ngram_new(1 << 20);
+    assert_non_null(ngram);
+    for (uint32_t count = 100; count <= DISTINCT + REPEATED; count++) {
+        kerf_ngram_follow(ngram, tokens, count, 100);
+        assert_in_range(ngram->mask + 1, 8 * count, KERF_MAX(16 * count, 4096));
+    }
+    kerf_proposal proposal = {.length = 1};
+    kerf_ngram_draft(ngram, tokens, &proposal);
+    assert_int_equal(proposal.length, 1);
+    assert_int_equal(tokens[DISTINCT + REPEATED], REPEATED);
+    free(ngram);
+}
+
 /* The length chosen after many steps on a machine where each further row costs `slope` of the first. */
 static uint32_t settled_length(double slope, float rate, double round) {
     kerf_draft_cost draft_cost;
@@ -75,6 +93,7 @@ TEST(a_step_has_a_limit_of_rows) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lookup_continues_the_longest_match),
+        cmocka_unit_test(the_index_grows_with_the_text_and_forgets_nothing),
         cmocka_unit_test(the_length_follows_the_odds_and_the_costs),
         cmocka_unit_test(a_copy_costs_no_rounds),
         cmocka_unit_test(a_step_has_a_limit_of_rows),
