@@ -70,7 +70,7 @@ static bool delegate(kerf_device_draw *out, bool *is_final, const kerf_request *
     const uint32_t next = position + 1;
     *out = (kerf_device_draw){.is_greedy = true};
     *is_final = false;
-    if (r->options.on_logits || r->hash) return false;
+    if (r->options.on_logits || r->hash || kerf_request_is_over(r)) return false;
     if (next < r->count) {
         out->is_given = true, out->given = r->tokens[next];
     } else {
@@ -140,30 +140,45 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
     return !kerf_request_is_over(r) && r->wanted == position && r->tokens[position] == token;
 }
 
-static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, logit_rows *rows,
-                                kerf_error *err) {
+/* Whether the draws before this one have left too little room for its penalties and biases. */
+static bool is_crowded_out(const kerf_sampler *sampler, const kerf_request *r, uint32_t position) {
+    if (sampler->change_count == 0 || position + 1 < r->count) return false;
+    const kerf_draw draw = kerf_request_draw(r, position + 1);
+    return !kerf_sampler_has_room(sampler, &draw);
+}
+
+/* Takes the rows from `*first` on, and moves it past them. It stops at one that is crowded out, since reading the head
+   again costs less than drawing hundreds of rows on the host. */
+static kerf_status run_epilogue(uint32_t *first, kerf_batch *batch, kerf_engine *engine, kerf_mode mode,
+                                const logit_rows *rows, kerf_error *err) {
+    kerf_request *const *requests = rows->requests + *first;
+    const uint32_t *positions = rows->positions + *first;
     kerf_device_draw draws[KERF_LOGIT_ROW_LIMIT];
     int32_t drawn[KERF_LOGIT_ROW_LIMIT];
     bool delegated[KERF_LOGIT_ROW_LIMIT] = {0}, draws_all = engine->executor->head->device->draws;
-    kerf_step step = {rows->count,
-                      .gather = rows->rows,
+    kerf_step step = {rows->count - *first,
+                      .gather = rows->rows + *first,
                       .drawn = drawn,
                       .drawable = batch->sampler.row.count,
                       .banned = batch->sampler.banned,
                       .banned_count = batch->sampler.banned_count};
     const fenv_t saved = kerf_float_mode_enter();
     batch->sampler.change_count = 0;
-    for (uint32_t i = 0; i < rows->count && engine->executor->head->device->draws; i++) {
+    for (uint32_t i = 0; i < step.rows && engine->executor->head->device->draws; i++) {
+        if (is_crowded_out(&batch->sampler, requests[i], positions[i])) {
+            step.rows = i;
+            break;
+        }
         bool is_final = false;
-        delegated[i] = delegate(&draws[i], &is_final, rows->requests[i], &batch->sampler, rows->positions[i]);
+        delegated[i] = delegate(&draws[i], &is_final, requests[i], &batch->sampler, positions[i]);
         if (delegated[i]) step.draws = draws;
         draws_all &= is_final;
     }
     const kerf_status status =
-        kerf_lookahead_run_epilogue(batch, engine->executor, mode, step, rows->requests, draws_all, err);
-    for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
-        kerf_request *r = rows->requests[i];
-        if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
+        kerf_lookahead_run_epilogue(batch, engine->executor, mode, step, requests, draws_all, err);
+    for (uint32_t i = 0; i < step.rows && status == KERF_OK; i++) {
+        kerf_request *r = requests[i];
+        if (!is_wanted(r, positions[i], batch->tokens[step.gather[i]])) continue;
         /* A draft that was taken since this row was delegated may have brought the need for a mask. */
         if (!delegated[i] || drawn[i] < 0 ||
             (!draws[i].is_given && !draws[i].allowed && kerf_constraint_needs_mask(r->constraint)))
@@ -172,8 +187,15 @@ static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mod
             take_draw(r, &draws[i], drawn[i], engine->executor->head->device, i);
     }
     kerf_float_mode_leave(&saved);
-    rows->count = rows->constrained = 0;
+    *first += step.rows;
     return status;
+}
+
+static kerf_status run_epilogues(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, logit_rows *rows,
+                                 kerf_error *err) {
+    for (uint32_t first = 0; first < rows->count;) KERF_TRY(run_epilogue(&first, batch, engine, mode, rows, err));
+    rows->count = rows->constrained = 0;
+    return KERF_OK;
 }
 
 static kerf_mode mode_of(const kerf_batch *batch) {
@@ -226,10 +248,10 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             rows.rows[rows.count++] = first_row + at;
             rows.constrained += request->constraint || request->listed;
             if (rows.count == engine->executor->logit_rows || rows.constrained == KERF_MASK_LIMIT)
-                KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
+                KERF_TRY(run_epilogues(batch, engine, mode, &rows, err));
         }
     }
-    if (rows.count > 0) KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
+    KERF_TRY(run_epilogues(batch, engine, mode, &rows, err));
     return kerf_drafts_follow(batch, engine->speculation.drafter, err);
 }
 

@@ -220,10 +220,19 @@ static kerf_logit_change *change_of(kerf_device_draw *terms, kerf_sampler *s, in
     return &changes[s->seen[id] - 1];
 }
 
+static uint32_t first_changed(const kerf_draw *draw) {
+    return is_penalized(draw->settings) ? KERF_MIN(first_penalized(draw), draw->count) : draw->count;
+}
+
+bool kerf_sampler_has_room(const kerf_sampler *s, const kerf_draw *draw) {
+    const size_t most =
+        draw->count - first_changed(draw) + draw->bias_count + draw->early[0].count + draw->early[1].count;
+    return KERF_MIN(most, s->row.count) < KERF_CHANGE_LIMIT - s->change_count;
+}
+
 static bool list_changes(kerf_device_draw *terms, kerf_sampler *s, const kerf_draw *draw) {
-    const uint32_t first = is_penalized(draw->settings) ? KERF_MIN(first_penalized(draw), draw->count) : draw->count;
-    const size_t most = draw->count - first + draw->bias_count + draw->early[0].count + draw->early[1].count;
-    if (KERF_MIN(most, s->row.count) >= KERF_CHANGE_LIMIT - s->change_count) return false;
+    if (!kerf_sampler_has_room(s, draw)) return false;
+    const uint32_t first = first_changed(draw);
     kerf_logit_change *changes = s->changes + s->change_count;
     count_seen(s, draw, first);
     for (uint32_t i = first; i < draw->count; i++)

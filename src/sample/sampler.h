@@ -69,6 +69,9 @@ int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
    has two biases. */
 bool kerf_sampler_delegate(kerf_device_draw *out, kerf_sampler *sampler, const kerf_draw *draw);
 
+/* Whether the draw's changes are sure to fit beside those that have been delegated. */
+bool kerf_sampler_has_room(const kerf_sampler *sampler, const kerf_draw *draw);
+
 /* Whether the host may still find a token where a device finds none. */
 static inline bool kerf_draw_is_early(const kerf_draw *draw) { return draw->early[0].count || draw->early[1].count; }
 

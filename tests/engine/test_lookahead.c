@@ -1,10 +1,12 @@
 /* Queuing a body before its tokens are read changes no reply and no page. The CPU stands in for a device that draws. */
+#include <stdio.h>
+
 #include "engine/scheduler.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-enum { JOBS = 24, VOCABULARY = 320, REPLY = 90, ONE_FAILS_IN = 400 };
+enum { JOBS = 24, VOCABULARY = 320, LARGE_VOCABULARY = 8192, REPLY = 90, ONE_FAILS_IN = 400 };
 
 /* A device's `ops` lead to it. */
 typedef struct {
@@ -47,7 +49,7 @@ static kerf_status run(kerf_device *device, const kerf_program *program, const k
 }
 
 static const void *read_row(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
-    static const float not_finite[VOCABULARY] = {NAN};
+    static const float not_finite[LARGE_VOCABULARY] = {NAN};
     const fake_card *self = (const fake_card *)device->ops;
     return self->drawn[row] < 0 ? not_finite : self->cpu->read(device, program, node, row);
 }
@@ -287,6 +289,30 @@ TEST(steps_that_will_have_no_drafts_are_queued_early) {
     kerf_model_free(model);
 }
 
+/* The card's tokens are not the host's, so a row that was left to the host would show. */
+TEST(biases_that_overflow_one_epilogue_stay_on_the_card) {
+    static kerf_token_value bias[LARGE_VOCABULARY];
+    _Static_assert(JOBS * LARGE_VOCABULARY > KERF_CHANGE_LIMIT, "the jobs' biases do not fit together");
+    for (int32_t id = 0; id < LARGE_VOCABULARY; id++) bias[id] = (kerf_token_value){id, 1};
+    const char *folder = tiny_model_write("wide", &(tiny_model){"llama", .vocabulary = LARGE_VOCABULARY});
+    assert_int_equal(remove(test_path("wide/tokenizer.json")), 0); /* or only its ids could be drawn */
+    kerf_model *model = test_model_open(folder);
+    make_jobs(false);
+    for (uint32_t i = 0; i < JOBS; i++) {
+        kerf_request_options *options = &jobs[i].options;
+        options->logit_bias = bias, options->logit_bias_count = LARGE_VOCABULARY;
+        options->prompt_count = KERF_MIN(options->prompt_count, 4), options->max_tokens = 2 + i % 3;
+    }
+    for (int together = 0; together < 2; together++) {
+        kerf_engine *engine = open_on_card(model, (kerf_engine_options){0}, together, VOCABULARY);
+        run_jobs(results[together], engine, together ? JOBS : 1);
+        assert_int_equal(test_engine_stats(engine).most_running, together ? JOBS : 1);
+        kerf_engine_free(engine);
+    }
+    require_same_results("biased");
+    kerf_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_that_end_fail_or_arrive_change_no_reply),
@@ -295,6 +321,7 @@ int main(void) {
         cmocka_unit_test(it_makes_way_for_promising_drafts),
         cmocka_unit_test(a_drafters_rounds_are_queued_early_and_give_the_same_drafts),
         cmocka_unit_test(steps_that_will_have_no_drafts_are_queued_early),
+        cmocka_unit_test(biases_that_overflow_one_epilogue_stay_on_the_card),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
