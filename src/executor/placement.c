@@ -32,6 +32,7 @@ typedef struct {
     kerf_dtype kv_type;
     bool may_stream;
     kerf_placement *out;
+    kerf_streaming streaming;
     memory_estimate estimates[KERF_DEVICE_LIMIT];
     bool can_start[KERF_LAYER_LIMIT + 1];
     uint32_t expert_rank[KERF_LAYER_LIMIT]; /* among the layers with experts, from 1; else 0 */
@@ -217,13 +218,10 @@ static bool keep_streaming_room(placer *p) {
 }
 
 /* What leaves to make that room may be a larger layer than any before, and so need more. */
-static kerf_status spill_to_stream(placer *p, kerf_error *err) {
-    kerf_streaming streaming;
-    KERF_TRY(kerf_streaming_find(&streaming, p->options->stream_weights, err));
+static void spill_to_stream(placer *p) {
     spill(p, !p->options->cpu_experts);
-    for (int round = 0; round < 2 && streaming != KERF_STREAM_NEVER && keep_streaming_room(p); round++)
+    for (int round = 0; round < 2 && p->streaming != KERF_STREAM_NEVER && keep_streaming_room(p); round++)
         spill(p, !p->options->cpu_experts);
-    return KERF_OK;
 }
 
 static kerf_status check_cut(const placer *p, uint32_t layer, kerf_error *err) {
@@ -282,8 +280,10 @@ static kerf_status count_layers(placer *p, kerf_error *err) {
         return kerf_fail(err, KERF_E_ARGUMENT, "gpu-layers is %s, but the only device is the CPU", options->gpu_layers);
     }
     if (options->gpu_layers) return pin(p, options->gpu_layers, err);
-    if (p->list->spills && !has_integrated(p->list)) return spill_to_stream(p, err);
-    spread(p, 0);
+    if (p->list->spills && !has_integrated(p->list))
+        spill_to_stream(p);
+    else
+        spread(p, 0);
     return KERF_OK;
 }
 
@@ -301,20 +301,39 @@ static const char *refuse_hot_experts(const placer *p, const kerf_device *card) 
         if (!kerf_can_stream_to(p->list->devices[device])) return "some device is no GPU with the universal arithmetic";
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++)
         if (!card->ops->has_kernel(graph, &graph->nodes[i])) return "the GPU lacks some of the model's ops";
-    return kerf_graph_can_share_experts(graph) ? NULL : "the circuit's experts are of an unusual form";
+    return kerf_graph_can_share_experts(graph) ? NULL : "the experts are in activation order, or of an unusual form";
+}
+
+/* How many of the listed layers can have hot experts. The host has the experts of the first `taken` already, and needs
+   room for each layer's copy, and for the experts of any further one. */
+static uint32_t count_affordable(const placer *p, uint32_t taken) {
+    const kerf_placement *out = p->out;
+    const memory_estimate *sizes = &p->estimates[out->hot_device];
+    const kerf_device *card = p->list->devices[out->hot_device];
+    const uint64_t room = kerf_host_room(p->list->devices[KERF_HOST]->memory_bytes, card);
+    uint64_t held = 0;
+    for (uint32_t layer = 0; layer < p->graph->layers; layer++) {
+        const bool is_hosts = layer < out->layers[KERF_HOST];
+        held += is_hosts ? sizes->own[layer] : 0;
+        held += is_hosts || p->expert_rank[layer] <= out->cpu_experts ? sizes->experts[layer] : 0;
+    }
+    for (uint32_t i = 0; i < out->hot.layer_count; i++) {
+        const kerf_hot_layer *layer = &out->hot.layers[i];
+        const uint64_t copy = layer->frame_bytes * out->hot.experts;
+        held += copy + (i < taken ? 0 : sizes->experts[layer->layer]);
+        if (held > room || !kerf_can_buffer(card, copy)) return i;
+    }
+    return out->hot.layer_count;
 }
 
 /* Takes more layers' experts to the host, as far as it has room to hold them twice, and returns how many hot ones fit
    where they were. The first `taken` are there already. */
 static uint32_t trade_layers(placer *p, uint32_t *taken, uint32_t most) {
     const kerf_hot_experts *hot = &p->out->hot;
-    const kerf_device *card = p->list->devices[p->out->hot_device];
-    const uint64_t room = kerf_host_room(p->list->devices[KERF_HOST]->memory_bytes, card);
-    const uint32_t first = *taken;
+    const uint32_t first = *taken, end = count_affordable(p, first);
     uint64_t all = 0, freed = 0, largest = 0;
-    for (uint32_t i = 0; i < hot->layer_count; i++) {
+    for (uint32_t i = 0; i < end && i < first + most / hot->experts; i++) {
         const uint64_t bytes = hot->layers[i].frame_bytes * hot->experts;
-        if (2 * (all + bytes) > room || !kerf_can_buffer(card, bytes) || i >= first + most / hot->experts) break;
         if (i >= first) freed += KERF_MIN(bytes, largest), ++*taken; /* the streaming buffer grows by the rest */
         all += bytes, largest = KERF_MAX(largest, bytes);
     }
@@ -338,7 +357,12 @@ static kerf_status choose_hot_experts(placer *p, kerf_arena *arena, kerf_error *
     const uint32_t first = out->layers[KERF_HOST], end = first + out->layers[out->hot_device];
     if (!refusal && !kerf_hot_experts_list(&out->hot, arena, p->graph, card, first, end)) return kerf_fail_memory(err);
     while (taken < out->hot.layer_count && p->expert_rank[out->hot.layers[taken].layer] <= out->cpu_experts) taken++;
-    if (!is_pinned) count = p->estimates[out->hot_device].streaming_room ? trade_layers(p, &taken, count) : 0;
+    if (!is_pinned) {
+        count = p->estimates[out->hot_device].streaming_room ? trade_layers(p, &taken, count) : 0;
+    } else if (taken && p->streaming != KERF_STREAM_ALWAYS) {
+        const uint32_t affordable = count_affordable(p, taken);
+        taken = KERF_MIN(taken, affordable);
+    }
     out->hot.layer_count = count ? taken : 0;
     if (out->hot.layer_count && !kerf_hot_experts_start(&out->hot, arena, count)) return kerf_fail_memory(err);
     if (out->hot.frame_count) {
@@ -485,6 +509,7 @@ static kerf_status describe(const placer *p, kerf_arena *arena, kerf_error *err)
 static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf_error *err) {
     const kerf_graph *graph = p->graph;
     const kerf_device_list *list = p->list;
+    KERF_TRY(kerf_streaming_find(&p->streaming, p->options->stream_weights, err));
     kerf_graph_find_boundaries(p->can_start, graph);
     p->can_start[graph->layers] = true;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)

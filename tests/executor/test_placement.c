@@ -167,6 +167,17 @@ TEST(hot_experts_take_the_place_of_whole_layers_as_far_as_the_host_has_room) {
     const kerf_device_context_options small = {sizeof small, .host_memory_bytes = 5 * GB};
     assert_ok(kerf_device_context_open(&options.device_context, &small, &err));
     assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 5 --hot-experts 128");
+
+    /* Flags get no more of the host: of its 3.75 GB, eight layers' experts take 2.72, and a copy 0.34. */
+    options.cpu_experts = "5", options.hot_experts = "128";
+    assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 5 --hot-experts 128");
+    options.cpu_experts = "8", options.hot_experts = "512";
+    info = plan(model, options);
+    assert_string_equal(info->placement, "--device cuda_sm90a --cpu-experts 8 --hot-experts 384");
+    assert_true(info->fits && info->shares[0]->weight_bytes + info->shares[0]->scratch_bytes < 4.2 * GB);
+    options.stream_weights = "always";
+    assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 8 --hot-experts 512");
+    options.cpu_experts = options.stream_weights = NULL;
     kerf_device_context_free(options.device_context);
     kerf_engine *engine = NULL;
     options.device_context = NULL, options.hot_experts = "all";
