@@ -1,4 +1,5 @@
 /* Which experts a card holds, under routes that are drawn here. */
+#include "executor/offload/costs.h"
 #include "executor/offload/hot_experts.h"
 #include "support/test.h"
 
@@ -92,11 +93,29 @@ TEST(uneven_routing_is_learnt_and_then_followed_when_it_changes) {
     kerf_arena_free(&arena);
 }
 
+/* Of a layer's first eight cold choices, as a bit for each. */
+static uint32_t taken_by_card(double host_bytes_a_ns, bool reads_cold) {
+    kerf_device card = {.upload_bytes_a_ns = 20, .streamed = {.reads_cold = reads_cold}};
+    card.streamed.cold_share = kerf_cold_share(&card, &(kerf_hot_experts){.host_ns_a_byte = 1 / host_bytes_a_ns});
+    uint32_t bits = 0;
+    for (uint32_t nth = 1; nth <= 8; nth++) bits |= (uint32_t)kerf_card_takes(&card.streamed, nth) << (nth - 1);
+    return bits;
+}
+
+/* The host keeps the first however slow it was, and so goes on being timed. */
+TEST(the_card_reads_cold_choices_in_proportion_to_its_link) {
+    assert_int_equal(taken_by_card(1000, true), 0);
+    assert_int_equal(taken_by_card(59, true), 1 << 2 | 1 << 6);
+    assert_int_equal(taken_by_card(0.001, true), 0xaa);
+    assert_int_equal(taken_by_card(0.001, false), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frames_start_as_whole_layers_and_never_pass_their_count),
         cmocka_unit_test(even_routing_moves_nothing_and_leaves_whole_layers_unread),
         cmocka_unit_test(uneven_routing_is_learnt_and_then_followed_when_it_changes),
+        cmocka_unit_test(the_card_reads_cold_choices_in_proportion_to_its_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

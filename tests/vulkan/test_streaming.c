@@ -112,6 +112,7 @@ TEST(no_bit_depends_on_which_experts_are_hot) {
         open_streaming(model, (kerf_engine_options){.cpu_experts = "3", .hot_experts = "10", .adapters = adapters});
     kerf_executor *executor = engine->executor;
     kerf_hot_experts *hot = &executor->hot;
+    const kerf_device *card = executor->hot_shard->device;
     test_run(&expected, cpu, job_options(&job));
     assert_string_equal(engine->info.system_fingerprint, cpu->info.system_fingerprint);
     assert_false(kerf_hot_layer_is_read(hot, &hot->layers[2]));
@@ -120,11 +121,12 @@ TEST(no_bit_depends_on_which_experts_are_hot) {
         memcpy(before, hot->layers[1].frames, sizeof before);
         executor->streamed_range_count = round == 3; /* the last streams around scattered experts */
         if (round == 1 || round == 2) favour(hot, round);
-        hot->host_ns_a_byte = round % 2 ? 1e9 : 1e-9; /* a CUDA card takes half of the cold choices, or none */
+        hot->host_ns_a_byte = round % 2 ? 1e9 : 1e-9; /* a CUDA card takes each second cold choice, or none */
         hot->choices = hot->cold_choices = 0;
         test_run(&actual, engine, job_options(&job));
         test_require_same(&expected, &actual, engine->info.placement);
         assert_true(hot->cold_choices > 0 && hot->cold_choices < hot->choices);
+        assert_int_equal(kerf_card_takes(&card->streamed, 2), round % 2 && card->identity.backend == KERF_BACKEND_CUDA);
         if (round == 1 || round == 2) assert_memory_not_equal(before, hot->layers[1].frames, sizeof before);
     }
     kerf_request_options adapted = job_options(&job);

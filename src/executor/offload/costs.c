@@ -28,9 +28,12 @@ typedef struct {
 
 float kerf_expert_move_cost(const kerf_device *card) { return (float)(host_bytes_a_ns / card->upload_bytes_a_ns); }
 
+/* Under half, so that a layer's first cold choice is the host's. With one choice a row it would else never be timed
+   again, once it had been slow. */
 uint32_t kerf_cold_share(const kerf_device *card, const kerf_hot_experts *hot) {
     const double ratio = hot->host_ns_a_byte * card->upload_bytes_a_ns; /* of the card's speed to the host's */
-    return card->streamed.reads_cold ? (uint32_t)(KERF_COLD_SHARES * fmin(ratio / (1 + ratio), 0.5)) : 0;
+    const uint32_t share = (uint32_t)(KERF_COLD_SHARES * ratio / (1 + ratio));
+    return card->streamed.reads_cold ? KERF_MIN(share, KERF_COLD_SHARES / 2 - 1) : 0;
 }
 
 static const kerf_device *card_of(const chooser *c, uint32_t node) {
