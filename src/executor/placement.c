@@ -361,7 +361,7 @@ static kerf_status choose_hot_experts(placer *p, kerf_arena *arena, kerf_error *
         count = p->estimates[out->hot_device].streaming_room ? trade_layers(p, &taken, count) : 0;
     } else if (taken && p->streaming != KERF_STREAM_ALWAYS) {
         const uint32_t affordable = count_affordable(p, taken);
-        taken = KERF_MIN(taken, affordable);
+        if (affordable < taken) taken = affordable, out->hot_refusal = "there is no room to hold all the experts twice";
     }
     out->hot.layer_count = count ? taken : 0;
     if (out->hot.layer_count && !kerf_hot_experts_start(&out->hot, arena, count)) return kerf_fail_memory(err);
@@ -370,7 +370,7 @@ static kerf_status choose_hot_experts(placer *p, kerf_arena *arena, kerf_error *
         return KERF_OK;
     }
     out->hot = (kerf_hot_experts){0};
-    if (is_given)
+    if (is_given && !out->hot_refusal)
         out->hot_refusal = refusal ? refusal : "there are too few of them, or the GPU or the host has no room";
     return KERF_OK;
 }

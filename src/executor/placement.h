@@ -51,7 +51,7 @@ typedef struct {
     /* The layers of `cpu_experts` whose nodes are the card's all the same, since it holds their hot experts. */
     kerf_hot_experts hot;
     uint32_t hot_device;
-    const char *hot_refusal; /* why there are none, if some were asked for; or NULL */
+    const char *hot_refusal; /* why some or all layers have none, if they were asked for; or NULL */
 } kerf_placement;
 
 typedef struct {

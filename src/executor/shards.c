@@ -253,7 +253,8 @@ static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, con
     if (placement.taken_ops)
         kerf_log(observer, KERF_LOG_INFO, "the CPU runs the ops that the GPU lacks: %s", placement.taken_ops);
     if (placement.hot_refusal)
-        kerf_log(observer, KERF_LOG_WARNING, "--hot-experts has no effect: %s", placement.hot_refusal);
+        kerf_log(observer, KERF_LOG_WARNING, "--hot-experts has no effect%s: %s",
+                 placement.hot.count ? " on some layers" : "", placement.hot_refusal);
     executor->placement = placement.flags;
     executor->may_use_cpu = list->spills || options->gpu_layers || options->cpu_experts;
     return make_shards(executor, list, &placement, err);

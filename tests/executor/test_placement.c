@@ -174,6 +174,7 @@ TEST(hot_experts_take_the_place_of_whole_layers_as_far_as_the_host_has_room) {
     options.cpu_experts = "8", options.hot_experts = "512";
     info = plan(model, options);
     assert_string_equal(info->placement, "--device cuda_sm90a --cpu-experts 8 --hot-experts 384");
+    require(strstr(said, "no effect on some layers: there is no room"), "it said '%s'", said);
     assert_true(info->fits && info->shares[0]->weight_bytes + info->shares[0]->scratch_bytes < 4.2 * GB);
     options.stream_weights = "always";
     assert_string_equal(plan(model, options)->placement, "--device cuda_sm90a --cpu-experts 8 --hot-experts 512");
