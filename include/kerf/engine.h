@@ -35,7 +35,7 @@ typedef struct {
     uint32_t chunk;             /* most prompt tokens in one step; by default 512, or up to 4096 on CUDA */
     uint32_t context;           /* most tokens of a prompt and its reply; by default the longest that fits */
     uint32_t max_sequences;     /* requests that run at once; 32 by default, or more on CUDA cards */
-    uint64_t max_queue;         /* requests that may wait; 256 by default */
+    uint64_t max_queue;         /* requests that may wait; 256 by default, or more on CUDA cards */
     uint64_t kv_bytes;          /* for all KV and state; by default half the spare memory, or one context if more */
     kerf_log_fn log;
     kerf_progress_fn progress;

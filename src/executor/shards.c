@@ -293,8 +293,8 @@ kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_ex
    their spare memory allows. They need hundreds of sequences too, and get one for each SEQUENCE_BYTES and four slots,
    since slots may take half of that memory and a sequence holds two. A Vulkan driver may not wait for so long a step.
  */
-static void widen_steps(kerf_executor *executor, bool chooses_sequences) {
-    enum { SPARE_SHARE = 8, SEQUENCE_BYTES = 48 << 20 };
+static void widen_steps(kerf_executor *executor, const kerf_engine_options *given) {
+    enum { SPARE_SHARE = 8, SEQUENCE_BYTES = 48 << 20, WAITING_FOR_EACH = 8 };
     const uint64_t scratch = kerf_scratch_bound(&executor->graph);
     uint32_t times = KERF_WIDENING_LIMIT, sequences = KERF_SEQUENCE_LIMIT;
     KERF_EACH_SHARD(shard, executor) {
@@ -307,7 +307,11 @@ static void widen_steps(kerf_executor *executor, bool chooses_sequences) {
     const uint32_t logit_rows = KERF_MAX(times * KERF_LOGIT_ROWS, times > 1 ? sequences : 0);
     kerf_engine_options *options = &executor->options;
     if (executor->chose_chunk) options->chunk = times * KERF_USUAL_CHUNK;
-    if (chooses_sequences && times > 1) options->max_sequences = KERF_MAX(options->max_sequences, sequences);
+    if (!given->max_sequences && !given->chunk && times > 1) {
+        options->max_sequences = KERF_MAX(options->max_sequences, sequences);
+        /* One request may have a choice for every sequence, and a few of those must not fill the queue. */
+        if (!given->max_queue) options->max_queue = WAITING_FOR_EACH * options->max_sequences;
+    }
     executor->logit_rows =
         KERF_MIN(KERF_MAX(options->max_sequences, KERF_LOGIT_ROWS), KERF_MIN(logit_rows, KERF_LOGIT_ROW_LIMIT));
 }
@@ -318,7 +322,7 @@ kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_optio
     const kerf_status status = place_on(executor, &list, options, observer, err);
     kerf_device_list_close(&list);
     KERF_TRY(status);
-    widen_steps(executor, !options->max_sequences && !options->chunk);
+    widen_steps(executor, options);
     for (uint32_t i = 0; i < executor->shard_count; i++) {
         kerf_graph part;
         KERF_TRY(kerf_executor_part(&part, &executor->arena, executor, &executor->graph, &executor->shards[i], err));

@@ -195,6 +195,7 @@ static uint32_t default_sequences(kerf_engine_options options) {
     options.flags = KERF_ENGINE_PLAN_ONLY;
     kerf_engine *engine = open_with(model, options);
     const uint32_t sequences = engine->info.max_sequences;
+    assert_int_equal(engine->executor->options.max_queue, options.max_sequences ? 256 : 8 * sequences);
     kerf_engine_free(engine);
     return sequences;
 }

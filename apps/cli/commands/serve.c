@@ -11,7 +11,7 @@
 #include "cli/ranks.h"
 #include "server/server.h"
 
-enum { QUEUE = 256, CONNECTIONS = 2048, BODY_MIB = 64, IDLE_SECONDS = 60, DRAIN_SECONDS = 30 };
+enum { CONNECTIONS = 2048, BODY_MIB = 64, IDLE_SECONDS = 60, DRAIN_SECONDS = 30 };
 enum { MEMORY_MIB = 1024, BODIES_IN_MEMORY = 16, KEEP_ALIVE_MS = 15000, KEY_LIMIT = 4096, UNLOAD_SECONDS = 300 };
 
 static const cli_flag server_flags[] = {
@@ -48,7 +48,7 @@ static const char *const single_flags[] = {"chat-template", "mmproj",        "ci
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32, or more on a CUDA card)", 1,
      .max = KERF_SEQUENCE_LIMIT},
-    {"max-queue", CLI_INTEGER, "N", "replies that wait besides (default 256)", 1, .max = KERF_QUEUE_LIMIT},
+    {"max-queue", CLI_INTEGER, "N", "replies that wait besides (default 256, or more on CUDA)", 1, .max = KERF_QUEUE_LIMIT},
     {"no-prefix-cache", CLI_SWITCH, .help = "compute every prompt from its start"},
     {"max-connections", CLI_INTEGER, "N", "open at once (default 2048)", 1, .max = UINT16_MAX},
     {"max-body-mib", CLI_INTEGER, "N", "MiB of a request's body (default 64)", 1, .max = 128},
@@ -193,7 +193,7 @@ static cli_exit serve_catalog(cli_session *session, const srv_config *config) {
 
 static cli_exit read_config(srv_config *config, kerf_engine_options *options, const cli_args *args) {
     options->max_sequences = (uint32_t)cli_integer(args, "max-sequences", 0);
-    options->max_queue = cli_integer(args, "max-queue", QUEUE);
+    options->max_queue = cli_integer(args, "max-queue", 0);
     if (cli_has(args, "no-prefix-cache")) options->flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     *config = (srv_config){
         .host = cli_text(args, "host", "127.0.0.1"),
