@@ -203,7 +203,8 @@ INLINE vi run_of_levels(const vi *levels, size_t length, bool magnitudes) {
 
 INLINE void start_runs(runs *r, const unpacked *w) {
     typedef uint16_t wrapping __attribute__((vector_size(sizeof(vi))));
-    UNROLL for (size_t i = 0; i < KERF_QUADS / r->length; i++) r->starts[i] =
+    const size_t count = KERF_QUADS / r->length; /* under UBSan, gcc cannot unroll a loop whose bound is checked */
+    UNROLL for (size_t i = 0; i < count; i++) r->starts[i] =
         (vi)(-(wrapping)run_of_levels(w->codes + i * r->length, r->length, false) << 7);
 }
 
