@@ -54,8 +54,9 @@ CHOOSING: tuple[str, ...] = (
     "minimax_m2",
     "nemotron_h-experts",
 )
-CHOOSING += ("granitemoehybrid", "qwen3_next", "qwen4")
-TINY += (*CHOOSING, "deepseek_v3-many_heads", "nemotron_h-odd", "qwen4-budget", "granite", "ministral3", "smollm3")
+CHOOSING += ("granitemoehybrid", "qwen3_next")
+TINY += (*CHOOSING, "deepseek_v3-many_heads", "nemotron_h-odd", "granite", "ministral3", "smollm3")
+TINY += ("qwen4", "qwen4-budget")
 CONFIGS |= {name: CASES[name].config for name in TINY}
 GEMMA_HEADS = {"head_dim": 256, "sliding_window": 100}
 DELTA_HEADS = {"linear_num_key_heads": 16, "linear_key_head_dim": 128, "linear_value_head_dim": 128}

@@ -41,6 +41,12 @@ static void spread_scales(fixture *r, kerf_dtype type) {
     table->tensor = tensor;
 }
 
+/* No --quant gives MXFP4 to all matrices of a model with experts. mxfp4_moe leaves the others in Q8_0. */
+static void finish_mxfp4(fixture *r) {
+    for (uint32_t i = 0; i < r->graph->weight_count; i++)
+        if (r->graph->weights[i].type == KERF_Q8_0) ((kerf_weight *)&r->graph->weights[i])->type = KERF_MXFP4;
+}
+
 /* All matrices are square and no plan is fused, so that few kernels are compiled. A row ends with part of a unit, or
    with part of the units under a head, if its type's blocks allow that. */
 static fixture *fixture_of(kerf_dtype type) {
@@ -53,7 +59,9 @@ static fixture *fixture_of(kerf_dtype type) {
              "\"moe_intermediate_size\": %u, \"num_attention_heads\": %u, \"num_key_value_heads\": %u, "
              "\"num_experts\": %d, \"num_experts_per_tok\": %d, \"vocab_size\": 333}",
              width, width, width / 32, width / 32, EXPERTS, TOP_K);
-    plan_fixture(r, test_write_text("square/config.json", config), "cuda", kerf_dtypes[type].name, NULL);
+    const char *quant = type == KERF_MXFP4 ? "mxfp4_moe" : kerf_dtypes[type].name;
+    plan_fixture(r, test_write_text("square/config.json", config), "cuda", quant, NULL);
+    if (type == KERF_MXFP4) finish_mxfp4(r);
     r->is_unfused = true;
     spread_scales(r, type);
     load_fixture(r);

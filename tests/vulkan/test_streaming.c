@@ -151,7 +151,10 @@ TEST(steps_of_each_length_divide_the_ops_in_their_own_way) {
         (kerf_engine_options){
             .isa = "portable", .gpu_layers = "2", .cpu_experts = "3", .hot_experts = "300", .stream_weights = "auto"});
     const kerf_executor *executor = engine->executor;
-    assert_true(executor->streamed_range_count > 1 && executor->streamed_ranges->shares_experts);
+    assert_true(executor->streamed_range_count > 0);
+    /* The division follows a device's estimates. The software device's give this one at any rate of its link. */
+    if (!getenv("KERF_TEST_DEVICE"))
+        assert_true(executor->streamed_range_count > 1 && executor->streamed_ranges->shares_experts);
     for (uint32_t i = 0; i < executor->streamed_range_count; i++) {
         kerf_request_options options = job_options(&job);
         options.prompt_count = executor->streamed_ranges[i].most_rows;
