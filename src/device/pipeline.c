@@ -103,7 +103,9 @@ static kerf_status run_to_transfer(const pipeline *p, kerf_pipeline_stage *stage
 static kerf_status move(const pipeline *p, const kerf_pipeline_stage *stage, uint32_t index, kerf_error *err) {
     const kerf_node *node = &stage->plan->graph->nodes[index];
     const kerf_step_inputs *inputs = p->step->inputs;
-    if (!kerf_node_is_step_input(node)) return p->link->move(p->link, stage, index, p->step->rows, err);
+    if (!kerf_node_is_step_input(node))
+        return p->link ? p->link->move(p->link, stage, index, p->step->rows, err)
+                       : kerf_fail(err, KERF_E_ARGUMENT, "the plan has a transfer, but the step has no link");
     const void *rows = NULL;
     KERF_TRY(inputs->rows(&rows, inputs->user, node, err));
     return stage->device->ops->put(stage->device, stage->program, index, p->step->rows, rows, err);

@@ -48,7 +48,7 @@ static const char *const single_flags[] = {"chat-template", "mmproj",        "ci
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32, or more on a CUDA card)", 1,
      .max = KERF_SEQUENCE_LIMIT},
-    {"max-queue", CLI_INTEGER, "N", "replies that wait besides (default 256, or more on CUDA)", 1, .max = KERF_QUEUE_LIMIT},
+    {"max-queue", CLI_INTEGER, "N", "replies that wait (default 256; more on CUDA)", 1, .max = KERF_QUEUE_LIMIT},
     {"no-prefix-cache", CLI_SWITCH, .help = "compute every prompt from its start"},
     {"max-connections", CLI_INTEGER, "N", "open at once (default 2048)", 1, .max = UINT16_MAX},
     {"max-body-mib", CLI_INTEGER, "N", "MiB of a request's body (default 64)", 1, .max = 128},
