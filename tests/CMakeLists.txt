@@ -51,6 +51,7 @@ foreach(source ${test_sources})
 endforeach()
 
 set_tests_properties(cuda_compile PROPERTIES TIMEOUT 1200) # NVRTC needs some four minutes of one core.
+set_tests_properties(vulkan_ops PROPERTIES TIMEOUT 1200) # Under the sanitizers, Mesa compiles for some five minutes.
 
 # tests/conformance/tools/NAME.c is the program tool_NAME, through which a conformance test reaches one layer.
 file(GLOB tool_sources CONFIGURE_DEPENDS conformance/tools/*.c)
