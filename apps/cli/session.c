@@ -52,6 +52,7 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
         .gpu_layers = cli_text(args, "gpu-layers", NULL),
         .cpu_experts = cli_text(args, "cpu-experts", NULL),
         .hot_experts = cli_text(args, "hot-experts", NULL),
+        .max_sequences = (uint32_t)cli_integer(args, "max-sequences", 0),
         .stream_weights = cli_text(args, "stream-weights", NULL),
         .gpu_memory_bytes = cli_integer(args, "gpu-memory", 0) * 1000000,
         .isa = cli_text(args, "isa", NULL),

@@ -99,7 +99,6 @@ static cli_exit show(const cli_args *args, const char *const *paths, size_t coun
 static cli_exit compile(cli_session *session) {
     kerf_error err;
     session->options.device = cli_text(session->args, "for", NULL);
-    session->options.max_sequences = (uint32_t)cli_integer(session->args, "max-sequences", 0);
     CLI_TRY(cli_flag_status(session, kerf_bundle_compile(session->model, &session->options, &err), &err));
     cli_console_clear();
     return CLI_OK;

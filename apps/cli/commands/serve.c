@@ -192,7 +192,6 @@ static cli_exit serve_catalog(cli_session *session, const srv_config *config) {
 }
 
 static cli_exit read_config(srv_config *config, kerf_engine_options *options, const cli_args *args) {
-    options->max_sequences = (uint32_t)cli_integer(args, "max-sequences", 0);
     options->max_queue = cli_integer(args, "max-queue", 0);
     if (cli_has(args, "no-prefix-cache")) options->flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     *config = (srv_config){
