@@ -152,7 +152,7 @@ TEST(steps_of_each_length_divide_the_ops_in_their_own_way) {
             .isa = "portable", .gpu_layers = "2", .cpu_experts = "3", .hot_experts = "300", .stream_weights = "auto"});
     const kerf_executor *executor = engine->executor;
     assert_true(executor->streamed_range_count > 0);
-    /* The division follows a device's estimates. The software device's give this one at any rate of its link. */
+    /* The division follows a device's estimates, which differ on a card. No link is timed for so few weights. */
     if (!getenv("KERF_TEST_DEVICE"))
         assert_true(executor->streamed_range_count > 1 && executor->streamed_ranges->shares_experts);
     for (uint32_t i = 0; i < executor->streamed_range_count; i++) {
